@@ -1,0 +1,1 @@
+//! A ConnectX-3 InfiniBand card, and the fabric behind it, for QEMU guests.
