@@ -1,1 +1,5 @@
 //! A ConnectX-3 InfiniBand card, and the fabric behind it, for QEMU guests.
+
+pub mod dma;
+pub mod fabric;
+pub mod hca;

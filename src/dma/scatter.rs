@@ -1,0 +1,198 @@
+//! Lists of checked ranges of guest RAM, and the one copy between two of them.
+
+use std::ptr;
+use std::sync::atomic::{Ordering, fence};
+
+use super::{DmaFault, DmaSpace};
+
+/// Host memory that stays valid for as long as its list or slice does.
+#[derive(Clone, Copy, Debug)]
+struct Span {
+    host: usize,
+    len: usize,
+}
+
+impl Span {
+    fn of(bytes: &[u8]) -> Self {
+        Self {
+            host: bytes.as_ptr().expose_provenance(),
+            len: bytes.len(),
+        }
+    }
+
+    fn skip(&mut self, len: usize) {
+        self.host += len;
+        self.len -= len;
+    }
+}
+
+/// Ranges of one guest's RAM, in order. A list that is reused does not allocate.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ScatterList {
+    /// Keeps `spans` mapped.
+    space: DmaSpace,
+    spans: Vec<Span>,
+    len: usize,
+}
+
+impl ScatterList {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn clear(&mut self) {
+        self.spans.clear();
+        self.len = 0;
+    }
+
+    /// Empties the list and points it at `space`.
+    #[inline]
+    pub fn reset(&mut self, space: &DmaSpace) {
+        self.clear();
+        if !self.space.is_same(space) {
+            self.space = space.clone();
+        }
+    }
+
+    /// Appends a range, joining it to the last one where they touch.
+    #[inline]
+    pub fn push(&mut self, address: u64, len: usize) -> Result<(), DmaFault> {
+        self.space.pieces(address, len, |host, _, len| {
+            match self.spans.last_mut() {
+                Some(last) if last.host + last.len == host => last.len += len,
+                _ => self.spans.push(Span { host, len }),
+            }
+            self.len += len;
+        })
+    }
+
+    /// Fills `bytes` from `skip` bytes into `prefix` followed by this list, as far as they go.
+    pub fn read(&self, prefix: &[u8], skip: usize, bytes: &mut [u8]) {
+        let to = Span {
+            host: bytes.as_mut_ptr().expose_provenance(),
+            len: bytes.len(),
+        };
+        // SAFETY: `self.space` keeps the spans mapped, and `bytes` is ours to write.
+        unsafe { copy(&[to], to.len, prefix, self, skip) }
+    }
+
+    /// Fills this list from `skip` bytes into `prefix` followed by `source`, as far as they go.
+    #[inline]
+    pub fn fill(&self, prefix: &[u8], source: &ScatterList, skip: usize) {
+        // SAFETY: each list keeps its spans mapped, and guest RAM is writable.
+        unsafe { copy(&self.spans, self.len, prefix, source, skip) }
+    }
+
+    /// Writes `bytes` to the start of this list, as far as they go.
+    pub fn write(&self, bytes: &[u8]) {
+        let len = self.len.min(bytes.len());
+        // SAFETY: as in `fill`. With `len` capped, `self` is never read as a source.
+        unsafe { copy(&self.spans, len, bytes, self, 0) }
+    }
+}
+
+/// Copies up to `len` bytes into `targets`. The two sides may overlap.
+///
+/// # Safety
+/// `targets` must be writable, and hold at least `len` bytes.
+#[inline]
+unsafe fn copy(targets: &[Span], len: usize, prefix: &[u8], source: &ScatterList, mut skip: usize) {
+    let mut left = len.min((prefix.len() + source.len).saturating_sub(skip));
+    let mut sources = source.spans.iter();
+    let mut from = Span::of(prefix);
+    for &(mut to) in targets {
+        while to.len > 0 && left > 0 {
+            while skip >= from.len {
+                skip -= from.len;
+                let Some(&next) = sources.next() else { return };
+                from = next;
+            }
+            from.skip(std::mem::take(&mut skip));
+            let len = to.len.min(from.len).min(left);
+            left -= len;
+            let src = ptr::with_exposed_provenance::<u8>(from.host);
+            let dst = ptr::with_exposed_provenance_mut::<u8>(to.host);
+            // SAFETY: `len` is at least 1 and within both spans.
+            unsafe {
+                if left > 0 {
+                    ptr::copy(src, dst, len);
+                } else {
+                    // Programs poll a message's last byte, and memmove promises no order.
+                    let last = src.add(len - 1).read_volatile();
+                    ptr::copy(src, dst, len - 1);
+                    fence(Ordering::Release);
+                    dst.add(len - 1).write_volatile(last);
+                }
+            }
+            from.skip(len);
+            to.skip(len);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn list(space: &DmaSpace, ranges: &[(u64, usize)]) -> ScatterList {
+        let mut list = ScatterList::default();
+        list.reset(space);
+        for &(address, len) in ranges {
+            list.push(address, len).unwrap();
+        }
+        list
+    }
+
+    #[test]
+    fn touching_ranges_become_one_span() {
+        let space = DmaSpace::anonymous(0x4000).unwrap();
+        let list = list(&space, &[(0, 0x1000), (0x1000, 0x1000), (0x3000, 1)]);
+        assert_eq!((list.spans.len(), list.len()), (2, 0x2001));
+    }
+
+    #[test]
+    fn a_copy_matches_a_flat_one_for_any_cuts() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..500 {
+            let space = DmaSpace::anonymous(0x1000).unwrap();
+            let mut ram: Vec<u8> = (0..0x1000).map(|_| rng.u8(..)).collect();
+            space.write(0, &ram).unwrap();
+            let mut cuts = |base: usize| -> Vec<(usize, usize)> {
+                (0..rng.usize(..6))
+                    .map(|i| (base + i * 64 + rng.usize(..8), rng.usize(..50)))
+                    .collect()
+            };
+            let (from, to) = (cuts(0), cuts(0x800));
+            let prefix = vec![0xaa; rng.usize(..20)];
+            let skip = rng.usize(..60);
+
+            let flat = from.iter().flat_map(|&(at, len)| &ram[at..at + len]);
+            let flat: Vec<u8> = prefix.iter().chain(flat).skip(skip).copied().collect();
+            for (at, byte) in to.iter().flat_map(|&(at, len)| at..at + len).zip(flat) {
+                ram[at] = byte;
+            }
+
+            let list = |cuts: &[(usize, usize)]| {
+                list(
+                    &space,
+                    &cuts
+                        .iter()
+                        .map(|&(at, len)| (at as u64, len))
+                        .collect::<Vec<_>>(),
+                )
+            };
+            list(&to).fill(&prefix, &list(&from), skip);
+            assert_eq!(space.read_obj::<[u8; 0x1000]>(0).unwrap()[..], ram);
+        }
+    }
+
+    #[test]
+    fn source_and_target_may_overlap() {
+        let space = DmaSpace::anonymous(0x1000).unwrap();
+        space.write(0, &[1, 2, 3, 4]).unwrap();
+        list(&space, &[(1, 4)]).fill(&[], &list(&space, &[(0, 4)]), 0);
+        assert_eq!(space.read_obj(0), Ok([1u8, 1, 2, 3, 4]));
+    }
+}

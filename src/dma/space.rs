@@ -1,0 +1,209 @@
+//! The memory that one PCI function can reach.
+
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
+
+use vm_memory::{GuestAddress, GuestMemoryBackend, GuestMemoryMmap, GuestMemoryRegion};
+use zerocopy::{FromBytes, IntoBytes};
+
+/// An access that is not wholly inside the guest's RAM, or a word that is not aligned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("cannot reach {len} bytes at {address:#x}")]
+#[non_exhaustive]
+pub struct DmaFault {
+    pub address: u64,
+    pub len: usize,
+}
+
+#[derive(Debug)]
+struct Region {
+    start: u64,
+    len: usize,
+    host: usize,
+}
+
+#[derive(Debug, Default)]
+struct Mapping {
+    regions: Vec<Region>,
+    /// Keeps every `Region::host` mapped.
+    _memory: GuestMemoryMmap,
+}
+
+/// A guest's RAM by bus address. Clones share it and keep it mapped.
+/// The default has no RAM, so every access faults.
+#[derive(Clone, Debug, Default)]
+pub struct DmaSpace(Arc<Mapping>);
+
+impl DmaSpace {
+    /// Reaches every region of `memory` that is mapped for reading and writing.
+    pub fn new(memory: GuestMemoryMmap) -> Self {
+        const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
+        let regions = memory
+            .iter()
+            .filter(|region| region.prot() & READ_WRITE == READ_WRITE)
+            .map(|region| Region {
+                start: region.start_addr().0,
+                len: region.size(),
+                host: region.as_ptr().expose_provenance(),
+            })
+            .collect();
+        Self(Arc::new(Mapping {
+            regions,
+            _memory: memory,
+        }))
+    }
+
+    /// `len` zeroed bytes at address 0, for driving a card with no VM.
+    pub fn anonymous(len: usize) -> std::io::Result<Self> {
+        let memory = GuestMemoryMmap::from_ranges(&[(GuestAddress(0), len)]);
+        memory.map(Self::new).map_err(std::io::Error::other)
+    }
+
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// The host address of `address`, and how many bytes follow it in its region.
+    #[inline]
+    fn locate(&self, address: u64) -> Option<(usize, usize)> {
+        self.0.regions.iter().find_map(|region| {
+            let offset = usize::try_from(address.checked_sub(region.start)?).ok()?;
+            (offset < region.len).then(|| (region.host + offset, region.len - offset))
+        })
+    }
+
+    /// Visits the mapped pieces of a range as (host address, offset in the range, length).
+    #[inline]
+    pub(super) fn pieces(
+        &self,
+        address: u64,
+        len: usize,
+        mut visit: impl FnMut(usize, usize, usize),
+    ) -> Result<(), DmaFault> {
+        let mut done = 0;
+        while done < len {
+            let at = address.checked_add(done as u64);
+            let (host, room) = at
+                .and_then(|at| self.locate(at))
+                .ok_or(DmaFault { address, len })?;
+            let piece = room.min(len - done);
+            visit(host, done, piece);
+            done += piece;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), DmaFault> {
+        self.pieces(address, bytes.len(), |host, at, len| {
+            let from = ptr::with_exposed_provenance(host);
+            // SAFETY: `pieces` gives `len` mapped bytes, and no slice points into guest RAM.
+            unsafe { ptr::copy_nonoverlapping(from, bytes[at..at + len].as_mut_ptr(), len) }
+        })
+    }
+
+    #[inline]
+    pub fn write(&self, address: u64, bytes: &[u8]) -> Result<(), DmaFault> {
+        self.pieces(address, bytes.len(), |host, at, len| {
+            let to = ptr::with_exposed_provenance_mut(host);
+            // SAFETY: `pieces` gives `len` writable bytes, and no slice points into guest RAM.
+            unsafe { ptr::copy_nonoverlapping(bytes[at..at + len].as_ptr(), to, len) }
+        })
+    }
+
+    #[inline]
+    pub(crate) fn read_obj<T: FromBytes + IntoBytes>(&self, address: u64) -> Result<T, DmaFault> {
+        let mut value = T::new_zeroed();
+        self.read(address, value.as_mut_bytes())?;
+        Ok(value)
+    }
+
+    /// A pointer to a mapped, aligned `T`.
+    #[inline]
+    fn word<T>(&self, address: u64) -> Result<*mut T, DmaFault> {
+        let len = size_of::<T>();
+        self.locate(address)
+            .filter(|&(host, room)| room >= len && host % len == 0)
+            .map(|(host, _)| ptr::with_exposed_provenance_mut(host))
+            .ok_or(DmaFault { address, len })
+    }
+
+    /// Reads a big-endian word in one piece, before any later read.
+    #[inline]
+    pub(crate) fn acquire_be32(&self, address: u64) -> Result<u32, DmaFault> {
+        let word = self.word(address)?;
+        // SAFETY: `word` is mapped and aligned while `self` lives.
+        Ok(u32::from_be(
+            unsafe { AtomicU32::from_ptr(word) }.load(Ordering::Acquire),
+        ))
+    }
+
+    /// Writes a byte after every earlier write, as an owner bit needs.
+    #[inline]
+    pub(crate) fn release_u8(&self, address: u64, value: u8) -> Result<(), DmaFault> {
+        let byte = self.word(address)?;
+        // SAFETY: `byte` is mapped while `self` lives.
+        unsafe { AtomicU8::from_ptr(byte) }.store(value, Ordering::Release);
+        Ok(())
+    }
+
+    /// Replaces a little-endian word with `update` of it, and returns the old value.
+    ///
+    /// Like the card (`ATOMIC_HCA`), this is atomic only against the card's other
+    /// operations. A compare-and-swap loop would let a guest's CPU stall the engine.
+    pub(crate) fn update_le64(
+        &self,
+        address: u64,
+        update: impl FnOnce(u64) -> u64,
+    ) -> Result<u64, DmaFault> {
+        let word = self.word(address)?;
+        // SAFETY: `word` is mapped and aligned while `self` lives.
+        let word = unsafe { AtomicU64::from_ptr(word) };
+        let old = u64::from_le(word.load(Ordering::Acquire));
+        let new = update(old);
+        if new != old {
+            word.store(new.to_le(), Ordering::Release);
+        }
+        Ok(old)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Two adjacent regions, a hole, and a third.
+    fn space() -> DmaSpace {
+        let ranges = [0x1000, 0x2000, 0x8000].map(|start| (GuestAddress(start), 0x1000));
+        DmaSpace::new(GuestMemoryMmap::from_ranges(&ranges).unwrap())
+    }
+
+    #[test]
+    fn an_access_may_span_adjacent_regions() {
+        let space = space();
+        space.write(0x1ffe, &[1, 2, 3, 4]).unwrap();
+        assert_eq!(space.read_obj::<[u8; 4]>(0x1ffe), Ok([1, 2, 3, 4]));
+        assert_eq!(space.acquire_be32(0x2000), Ok(0x0304_0000));
+    }
+
+    #[test]
+    fn an_access_outside_ram_faults() {
+        for (case, address, len) in [
+            ("below RAM", 0xfff, 2),
+            ("into a hole", 0x2fff, 2),
+            ("past the end", 0x9000, 1),
+            ("round the address space", u64::MAX, 0x2000),
+        ] {
+            let fault = Err(DmaFault { address, len });
+            assert_eq!(space().read(address, &mut vec![0; len]), fault, "{case}");
+            assert_eq!(space().write(address, &vec![0; len]), fault, "{case}");
+        }
+    }
+
+    #[test]
+    fn a_misaligned_word_faults() {
+        assert!(space().acquire_be32(0x1002).is_err());
+        assert!(space().update_le64(0x1004, |old| old).is_err());
+    }
+}

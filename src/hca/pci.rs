@@ -1,0 +1,168 @@
+//! PCI configuration space. Offsets and values follow `lspci -vv` of an MCX354A.
+
+use super::profile::PciIdentity;
+
+pub(super) const BAR0_SIZE: u64 = 1 << 20;
+pub(super) const BAR2_SIZE: u64 = 8 << 20;
+
+const SIZE: usize = 4096;
+const COMMAND: usize = 0x04;
+const STATUS: usize = 0x06;
+const POWER: usize = 0x40;
+const VPD: usize = 0x48;
+const EXPRESS: usize = 0x60;
+const MSIX: usize = 0x9c;
+const VENDOR: usize = 0xc0;
+const ARI: usize = 0x100;
+const SERIAL: usize = 0x148;
+const AER: usize = 0x154;
+const SECONDARY: usize = 0x18c;
+
+const VPD_FLAG: usize = VPD + 3;
+const FLR: usize = EXPRESS + 9;
+
+pub(super) struct ConfigSpace {
+    bytes: Box<[u8; SIZE]>,
+    writable: Box<[u8; SIZE]>,
+    vpd: Vec<u8>,
+}
+
+impl ConfigSpace {
+    pub fn new(id: &PciIdentity, guid: u64) -> Self {
+        let mut config = Self {
+            bytes: Box::new([0; SIZE]),
+            writable: Box::new([0; SIZE]),
+            vpd: vpd(id, guid),
+        };
+        let cap = |id: u64, next: usize, word: u64| id | (next as u64) << 8 | word << 16;
+        let extended =
+            |id: u64, version: u64, next: usize| id | version << 16 | (next as u64) << 20;
+        let vendor = u64::from(id.vendor_id);
+        // Offset, width, value, writable bits.
+        for (offset, width, value, writable) in [
+            (0x00, 4, vendor | u64::from(id.device_id) << 16, 0),
+            (COMMAND, 2, 0, 0x0546),
+            (STATUS, 2, 0x0010, 0),
+            (0x08, 4, u64::from(id.class) << 8, 0),
+            (0x0c, 1, 0, 0xff),
+            (0x10, 8, 0x4, !(BAR0_SIZE - 1)),
+            (0x18, 8, 0xc, !(BAR2_SIZE - 1)),
+            (0x2c, 4, vendor | u64::from(id.subsystem_id) << 16, 0),
+            (0x34, 1, POWER as u64, 0),
+            (0x3c, 2, 0x0100, 0xff),
+            (POWER, 4, cap(0x01, VPD, 3), 0),
+            (POWER + 4, 2, 0x0008, 0x0003),
+            (VPD, 4, cap(0x03, MSIX, 0), 0xffff_0000),
+            (
+                MSIX,
+                4,
+                cap(0x11, EXPRESS, u64::from(id.msix_vectors - 1)),
+                0xc000_0000,
+            ),
+            (MSIX + 4, 4, 0x7c000, 0),
+            (MSIX + 8, 4, 0x7d000, 0),
+            (EXPRESS, 4, cap(0x10, VENDOR, 2), 0),
+            (EXPRESS + 0x04, 4, 0x11d0_8e02, 0),
+            (EXPRESS + 0x08, 2, 0x2000, 0x70ff),
+            (EXPRESS + 0x0c, 4, 0x0843_f483, 0),
+            (EXPRESS + 0x10, 4, 0x1083_0000, 0x00cb),
+            (EXPRESS + 0x24, 4, 0x1f, 0),
+            (EXPRESS + 0x28, 2, 0, 0x1f),
+            (EXPRESS + 0x2c, 4, 0x0e, 0),
+            (EXPRESS + 0x30, 2, 0x0003, 0x000f),
+            (VENDOR, 4, cap(0x09, 0, 0x18), 0),
+            (ARI, 4, extended(0x0e, 1, SERIAL), 0),
+            (SERIAL, 4, extended(0x03, 1, AER), 0),
+            (SERIAL + 4, 8, guid, 0),
+            (AER, 4, extended(0x01, 2, SECONDARY), 0),
+            (AER + 0x08, 4, 0, 0x003f_f010),
+            (AER + 0x0c, 4, 0x0006_2010, 0x003f_f010),
+            (AER + 0x14, 4, 0x2000, 0x31c1),
+            (AER + 0x18, 4, 0x00a0, 0x0140),
+            (SECONDARY, 4, extended(0x19, 1, 0), 0),
+        ] {
+            config.bytes[offset..][..width].copy_from_slice(&value.to_le_bytes()[..width]);
+            config.writable[offset..][..width].copy_from_slice(&writable.to_le_bytes()[..width]);
+        }
+        config
+    }
+
+    pub fn read(&self, offset: u16, data: &mut [u8]) {
+        for (at, byte) in (usize::from(offset)..).zip(data) {
+            *byte = self.bytes.get(at).copied().unwrap_or(0xff);
+        }
+    }
+
+    /// Returns whether the write asks for a function-level reset.
+    pub fn write(&mut self, offset: u16, data: &[u8]) -> bool {
+        let mut flr = false;
+        for (at, &byte) in (usize::from(offset)..SIZE).zip(data) {
+            self.bytes[at] = self.bytes[at] & !self.writable[at] | byte & self.writable[at];
+            match at {
+                VPD_FLAG => self.access_vpd(),
+                FLR => flr = byte & 0x80 != 0,
+                _ => {}
+            }
+        }
+        flr
+    }
+
+    /// Completes a VPD read or write at once. Writes are not kept.
+    fn access_vpd(&mut self) {
+        let address = u16::from_le_bytes([self.bytes[VPD + 2], self.bytes[VPD_FLAG] & 0x7f]);
+        for (at, byte) in (usize::from(address)..).zip(&mut self.bytes[VPD + 4..VPD + 8]) {
+            *byte = self.vpd.get(at).copied().unwrap_or(0);
+        }
+        self.bytes[VPD_FLAG] ^= 0x80;
+    }
+
+    pub fn bus_master(&self) -> bool {
+        self.bytes[COMMAND] & 0x04 != 0
+    }
+
+    pub fn msix_enabled(&self) -> bool {
+        self.bytes[MSIX + 3] & 0x80 != 0
+    }
+
+    pub fn set_interrupt_status(&mut self, asserted: bool) {
+        self.bytes[STATUS] = self.bytes[STATUS] & !0x08 | u8::from(asserted) << 3;
+    }
+}
+
+/// Vital product data: PCI 3.0, appendix I.
+fn vpd(id: &PciIdentity, guid: u64) -> Vec<u8> {
+    fn resource(out: &mut Vec<u8>, tag: u8, body: &[u8]) {
+        out.push(tag);
+        out.extend(&body.len().to_le_bytes()[..2]);
+        out.extend(body);
+    }
+    fn keywords(fields: &[(&str, &str)]) -> Vec<u8> {
+        let field = |(key, value): &(&str, &str)| {
+            [
+                key.as_bytes(),
+                &value.len().to_le_bytes()[..1],
+                value.as_bytes(),
+            ]
+            .concat()
+        };
+        fields.iter().flat_map(field).collect()
+    }
+    let serial = format!("SIM{:09X}", guid & 0xff_ffff);
+    let read_only = [
+        ("PN", &*id.part_number),
+        ("EC", "A1"),
+        ("SN", &serial),
+        ("V0", "PCIe Gen3 x8"),
+        ("RV", "\0"),
+    ];
+    let mut out = Vec::new();
+    resource(&mut out, 0x82, id.product_name.as_bytes());
+    resource(&mut out, 0x90, &keywords(&read_only));
+    // RV's byte makes everything up to it sum to zero.
+    let checksum = out.iter().fold(0u8, |sum, &byte| sum.wrapping_sub(byte));
+    out.pop();
+    out.push(checksum);
+    resource(&mut out, 0x91, &keywords(&[("V1", "N/A"), ("YA", "N/A")]));
+    out.push(0x78);
+    out
+}
