@@ -1,0 +1,59 @@
+/*
+ * The link between a PCI function and the vhost-user backend behind it
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+
+#ifndef HW_MISC_VHOST_USER_PCIDEV_H
+#define HW_MISC_VHOST_USER_PCIDEV_H
+
+#include "chardev/char.h"
+
+/* Numbered as in Linux's virtio_pcidev.h, which has no reset. */
+enum {
+    PCIDEV_OP_CFG_READ = 1,
+    PCIDEV_OP_CFG_WRITE = 2,
+    PCIDEV_OP_MMIO_READ = 3,
+    PCIDEV_OP_MMIO_WRITE = 4,
+    PCIDEV_OP_INT = 6,
+    PCIDEV_OP_MSI = 7,
+    PCIDEV_OP_RESET = 0x80,
+};
+
+/* Little-endian in the rings, host order everywhere else. */
+typedef struct PcidevMsg {
+    uint8_t op;
+    uint8_t bar;
+    uint16_t function;
+    uint32_t size;
+    uint64_t addr;
+    uint64_t data;
+} PcidevMsg;
+
+typedef struct PcidevLinkOps {
+    void (*interrupt)(void *opaque, PcidevMsg msg);
+    /* The backend is gone for good. */
+    void (*lost)(void *opaque);
+} PcidevLinkOps;
+
+/* Every call needs the BQL, and none releases it. */
+typedef struct PcidevLink PcidevLink;
+
+PcidevLink *pcidev_link_open(Chardev *chr, const PcidevLinkOps *ops,
+                             void *opaque, Error **errp);
+/* Hangs up. The link stays valid, and acts as one whose backend is gone. */
+void pcidev_link_close(PcidevLink *link);
+void pcidev_link_free(PcidevLink *link);
+bool pcidev_link_is_up(const PcidevLink *link);
+
+/* Sends a message. Waits only if the queue is full. */
+void pcidev_link_post(PcidevLink *link, PcidevMsg msg);
+/*
+ * Sends a message and waits until it, and so every earlier one, is done.
+ * Returns the data of the answer, or all ones if there is none.
+ */
+uint64_t pcidev_link_call(PcidevLink *link, PcidevMsg msg);
+/* Delivers now the interrupts that the backend has queued. */
+void pcidev_link_poll_interrupts(PcidevLink *link);
+
+#endif
