@@ -1,0 +1,194 @@
+//! The card's end of a connection: runs commands and returns interrupts.
+
+use std::os::fd::RawFd;
+
+use vm_memory::{Bytes, GuestMemoryBackend, GuestMemoryMmap, GuestMemoryRegion};
+use zerocopy::{FromZeros, IntoBytes};
+
+use super::interrupts::Backlog;
+use super::message::{Command, Message};
+use super::{Change, ProtocolError, QueueId, Ring};
+use crate::dma::DmaSpace;
+use crate::hca::{Function, Hca};
+
+/// Regions from this address up are the frontend's own, and no guest's RAM.
+const PRIVATE_BASE: u64 = 1 << 63;
+/// The most commands from one guest in one turn, so that it cannot starve another.
+const COMMANDS_PER_TURN: usize = 128;
+
+#[derive(Default)]
+pub(crate) struct Link {
+    private: GuestMemoryMmap,
+    commands: Option<Ring>,
+    interrupts: Option<Ring>,
+    backlog: Backlog,
+}
+
+impl Link {
+    pub fn apply(&mut self, change: Change, card: &mut Hca) -> Result<(), ProtocolError> {
+        match change {
+            Change::Memory(table) => {
+                let (ram, private) = split(&table);
+                self.private = private;
+                card.set_memory(Function::PF, DmaSpace::new(ram));
+            }
+            Change::Start(id, mut ring) => {
+                ring.check(&self.private)?;
+                ring.suppress_kicks(&self.private)?;
+                *self.ring_mut(id) = Some(ring);
+            }
+            Change::Stop(id) => *self.ring_mut(id) = None,
+            Change::Kick => {}
+        }
+        Ok(())
+    }
+
+    fn ring_mut(&mut self, id: QueueId) -> &mut Option<Ring> {
+        match id {
+            QueueId::Commands => &mut self.commands,
+            QueueId::Interrupts => &mut self.interrupts,
+        }
+    }
+
+    /// The eventfds through which the frontend wakes a sleeping backend.
+    pub fn kick_fds(&self) -> impl Iterator<Item = RawFd> {
+        self.commands
+            .iter()
+            .chain(&self.interrupts)
+            .map(Ring::kick_fd)
+    }
+
+    /// Runs one turn's worth of commands. Returns whether there were any.
+    pub fn run_commands(&mut self, card: &mut Hca) -> Result<bool, ProtocolError> {
+        let Self {
+            private,
+            commands: Some(ring),
+            interrupts,
+            backlog,
+        } = self
+        else {
+            return Ok(false);
+        };
+        let mut done = 0;
+        while done < COMMANDS_PER_TURN
+            && let Some(mut chain) = ring.pop(private)?
+        {
+            let request = chain
+                .next()
+                .filter(|buffer| {
+                    !buffer.is_write_only() && buffer.len() as usize == size_of::<Message>()
+                })
+                .ok_or(ProtocolError::Descriptor)?;
+            let mut message = Message::new_zeroed();
+            private.read_slice(message.as_mut_bytes(), request.addr())?;
+            let (function, command) = message.command().ok_or(ProtocolError::Message(message))?;
+            if matches!(command, Command::Reset) {
+                backlog.clear();
+            }
+            let answer = execute(card, function, command);
+
+            let answer = chain.next().map(|buffer| (buffer, &answer[..]));
+            if answer.is_some() {
+                // An answer does not overtake the interrupts raised before it.
+                queue_interrupts(card, backlog, interrupts, private)?;
+            }
+            ring.complete(private, chain.head_index(), answer)?;
+            done += 1;
+        }
+        ring.signal(private)?;
+        Ok(done > 0)
+    }
+
+    /// Sends what the card has raised, with one signal for all of it.
+    pub fn send_interrupts(&mut self, card: &mut Hca) -> Result<(), ProtocolError> {
+        queue_interrupts(card, &mut self.backlog, &mut self.interrupts, &self.private)?;
+        self.interrupts
+            .as_mut()
+            .map_or(Ok(()), |ring| ring.signal(&self.private))
+    }
+
+    /// Call before sleeping. Returns whether work came first, for which there may be no kick.
+    pub fn ask_for_kicks(&mut self) -> Result<bool, ProtocolError> {
+        let mut ready = false;
+        if let Some(ring) = &mut self.commands {
+            ready |= ring.ask_for_kicks(&self.private)?;
+        }
+        // A returned interrupt buffer is news only to a backlog.
+        if let Some(ring) = &mut self.interrupts
+            && !self.backlog.is_empty()
+        {
+            ready |= ring.ask_for_kicks(&self.private)?;
+        }
+        Ok(ready)
+    }
+
+    /// Call on waking, to save the frontend a system call for each message.
+    pub fn suppress_kicks(&mut self) -> Result<(), ProtocolError> {
+        let mut rings = self.commands.iter_mut().chain(&mut self.interrupts);
+        rings.try_for_each(|ring| ring.suppress_kicks(&self.private))
+    }
+}
+
+/// Returns the data of a read, padded with zeros.
+fn execute(card: &mut Hca, function: Function, command: Command) -> [u8; 8] {
+    let mut answer = [0; 8];
+    match command {
+        Command::ConfigRead { offset, len } => {
+            card.config_read(function, offset, &mut answer[..len])
+        }
+        Command::ConfigWrite { offset, data } => card.config_write(function, offset, data),
+        Command::BarRead { bar, offset, len } => {
+            card.bar_read(function, bar, offset, &mut answer[..len])
+        }
+        Command::BarWrite { bar, offset, data } => card.bar_write(function, bar, offset, data),
+        Command::Reset => card.reset(),
+    }
+    answer
+}
+
+fn queue_interrupts(
+    card: &mut Hca,
+    backlog: &mut Backlog,
+    ring: &mut Option<Ring>,
+    private: &GuestMemoryMmap,
+) -> Result<(), ProtocolError> {
+    while let Some(interrupt) = card.pop_interrupt() {
+        backlog.push(interrupt);
+    }
+    ring.as_mut()
+        .map_or(Ok(()), |ring| backlog.drain_into(ring, private))
+}
+
+/// Parts a memory table into the guest's RAM and the private regions.
+fn split(table: &GuestMemoryMmap) -> (GuestMemoryMmap, GuestMemoryMmap) {
+    let (mut ram, mut private) = (table.clone(), table.clone());
+    for region in table.iter() {
+        let other = if region.last_addr().0 < PRIVATE_BASE {
+            &mut private
+        } else {
+            &mut ram
+        };
+        if let Ok((rest, _)) = other.remove_region(region.start_addr(), region.len()) {
+            *other = rest;
+        }
+    }
+    (ram, private)
+}
+
+#[cfg(test)]
+mod tests {
+    use vm_memory::GuestAddress;
+
+    use super::*;
+
+    #[test]
+    fn the_card_gets_all_ram_and_no_private_region() {
+        let ranges = [0, 1 << 32, PRIVATE_BASE].map(|start| (GuestAddress(start), 4096));
+        let (ram, private) = split(&GuestMemoryMmap::from_ranges(&ranges).unwrap());
+        let starts = |memory: GuestMemoryMmap| -> Vec<_> {
+            memory.iter().map(|region| region.start_addr().0).collect()
+        };
+        assert_eq!(starts(ram), [0, 1 << 32]);
+        assert_eq!(starts(private), [PRIVATE_BASE]);
+    }
+}

@@ -1,0 +1,109 @@
+//! What travels in the queues.
+
+use open_enum::open_enum;
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use crate::hca::{Function, Interrupt};
+
+const CONFIG_SPACE_SIZE: usize = 4096;
+
+/// Source: Linux `include/uapi/linux/virtio_pcidev.h`, `enum virtio_pcidev_ops`. `RESET` is ours.
+#[open_enum]
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(u8)]
+#[allow(non_camel_case_types, clippy::upper_case_acronyms)]
+enum Op {
+    CFG_READ = 1,
+    CFG_WRITE = 2,
+    MMIO_READ = 3,
+    MMIO_WRITE = 4,
+    INT = 6,
+    MSI = 7,
+    RESET = 0x80,
+}
+
+/// Source: the same file, `struct virtio_pcidev_msg`, whose reserved field is `function` here.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct Message {
+    op: Op,
+    bar: u8,
+    function: U16,
+    size: U32,
+    address: U64,
+    data: [u8; 8],
+}
+const _: () = assert!(size_of::<Message>() == 24);
+
+/// A message from the frontend that has passed its checks. A `len` is from 1 to 8.
+pub(super) enum Command<'a> {
+    ConfigRead {
+        offset: u16,
+        len: usize,
+    },
+    ConfigWrite {
+        offset: u16,
+        data: &'a [u8],
+    },
+    BarRead {
+        bar: u8,
+        offset: u64,
+        len: usize,
+    },
+    BarWrite {
+        bar: u8,
+        offset: u64,
+        data: &'a [u8],
+    },
+    Reset,
+}
+
+impl Message {
+    /// `None` if the message is malformed.
+    pub(super) fn command(&self) -> Option<(Function, Command<'_>)> {
+        let function = Function(self.function.get().try_into().ok()?);
+        if self.op == Op::RESET {
+            return Some((function, Command::Reset));
+        }
+        let len = usize::try_from(self.size.get()).ok()?;
+        let data = self.data.get(..len).filter(|data| !data.is_empty())?;
+        let (bar, offset) = (self.bar, self.address.get());
+        offset.checked_add(self.size.get().into())?;
+        let config_offset = || {
+            let offset = u16::try_from(offset).ok()?;
+            (usize::from(offset) + len <= CONFIG_SPACE_SIZE).then_some(offset)
+        };
+        let command = match self.op {
+            Op::CFG_READ => Command::ConfigRead {
+                offset: config_offset()?,
+                len,
+            },
+            Op::CFG_WRITE => Command::ConfigWrite {
+                offset: config_offset()?,
+                data,
+            },
+            Op::MMIO_READ => Command::BarRead { bar, offset, len },
+            Op::MMIO_WRITE => Command::BarWrite { bar, offset, data },
+            _ => return None,
+        };
+        Some((function, command))
+    }
+}
+
+impl From<Interrupt> for Message {
+    fn from(interrupt: Interrupt) -> Self {
+        const INTA: u16 = 1;
+        let (op, function, address, level) = match interrupt {
+            Interrupt::Msix { function, vector } => (Op::MSI, function, vector, false),
+            Interrupt::Intx { function, asserted } => (Op::INT, function, INTA, asserted),
+        };
+        Self {
+            op,
+            function: U16::new(function.0.into()),
+            address: U64::new(address.into()),
+            data: u64::from(level).to_le_bytes(),
+            ..Self::new_zeroed()
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! The one thread that owns the fabric and works every guest's queues.
+
+use std::os::fd::AsRawFd;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::latch::Latch;
+use super::mailbox::{Event, Inbox, Letter};
+use super::sched;
+use super::sleep::Sleeper;
+use super::violations::ViolationLog;
+use crate::attach::vhost_user::{Link, ProtocolError};
+use crate::fabric::Fabric;
+use crate::hca::Hca;
+
+/// How long the engine looks for more work before it sleeps. Short, because
+/// it may be holding the core of the very guest that it waits for.
+const SPIN: Duration = Duration::from_micros(5);
+
+/// A card's connection.
+struct Guest {
+    node: usize,
+    link: Link,
+    violations: ViolationLog,
+    hang_up: Latch,
+    /// The frontend broke the protocol, and its queues are no longer touched.
+    broken: bool,
+}
+
+impl Guest {
+    /// Runs `work` on the link. A protocol error ends this connection and nothing else.
+    fn attempt<T: Default>(
+        &mut self,
+        fabric: &mut Fabric,
+        work: impl FnOnce(&mut Link, &mut Hca) -> Result<T, ProtocolError>,
+    ) -> T {
+        if self.broken {
+            return T::default();
+        }
+        work(&mut self.link, fabric.card_mut(self.node)).unwrap_or_else(|error| {
+            log::warn!("node{}: hanging up on the VMM: {error}", self.node);
+            self.broken = true;
+            self.hang_up.set();
+            T::default()
+        })
+    }
+}
+
+pub(super) struct Engine {
+    fabric: Fabric,
+    guests: Vec<Guest>,
+    inbox: Inbox,
+    sleeper: Sleeper,
+    start: Instant,
+}
+
+impl Engine {
+    pub fn new(fabric: Fabric, inbox: Inbox) -> Result<Self> {
+        let mut sleeper = Sleeper::new()?;
+        sleeper.watch(inbox.as_raw_fd())?;
+        Ok(Self {
+            fabric,
+            guests: Vec::new(),
+            inbox,
+            sleeper,
+            start: Instant::now(),
+        })
+    }
+
+    /// Runs until told to stop. While there is work it makes no system call but to signal a guest.
+    pub fn run(mut self) -> Result<()> {
+        if let Err(error) = sched::ask_for_short_slice() {
+            log::debug!("cannot shorten the engine's time slice: {error}");
+        }
+        let mut spin_until = Duration::ZERO;
+        loop {
+            while let Some(letter) = self.inbox.pop() {
+                let Letter::Event { node, event, done } = letter else {
+                    return Ok(());
+                };
+                self.handle(node, event)?;
+                // The sender waits for this, so it is still there.
+                let _ = done.send(());
+            }
+            let busy = self.turn();
+            let now = self.start.elapsed();
+            if busy {
+                spin_until = now + SPIN;
+            } else if now >= spin_until {
+                self.sleep(now)?;
+            }
+        }
+    }
+
+    /// One bounded turn for every guest and for the fabric. Returns whether more work is likely.
+    fn turn(&mut self) -> bool {
+        let mut busy = false;
+        for guest in &mut self.guests {
+            busy |= guest.attempt(&mut self.fabric, Link::run_commands);
+        }
+        let now = self.start.elapsed();
+        busy |= self.fabric.advance(now);
+        for guest in &mut self.guests {
+            guest.attempt(&mut self.fabric, Link::send_interrupts);
+            guest
+                .violations
+                .drain(self.fabric.card_mut(guest.node), now);
+        }
+        busy
+    }
+
+    fn sleep(&mut self, now: Duration) -> Result<()> {
+        let mut ready = false;
+        for guest in &mut self.guests {
+            ready |= guest.attempt(&mut self.fabric, |link, _| link.ask_for_kicks());
+        }
+        if !ready {
+            self.sleeper.sleep(now, self.fabric.next_deadline())?;
+        }
+        for guest in &mut self.guests {
+            guest.attempt(&mut self.fabric, |link, _| link.suppress_kicks());
+        }
+        Ok(())
+    }
+
+    fn handle(&mut self, node: usize, event: Event) -> Result<()> {
+        let index = self.guests.iter().position(|guest| guest.node == node);
+        match (event, index) {
+            (Event::Connected { hang_up }, _) => self.guests.push(Guest {
+                node,
+                link: Link::default(),
+                violations: ViolationLog::new(node),
+                hang_up,
+                broken: false,
+            }),
+            (Event::Changed(change), Some(index)) => {
+                let guest = &mut self.guests[index];
+                // A change may close a kick fd, and epoll would hold on to it while QEMU has it open.
+                guest
+                    .link
+                    .kick_fds()
+                    .try_for_each(|fd| self.sleeper.unwatch(fd))?;
+                guest.attempt(&mut self.fabric, |link, card| link.apply(change, card));
+                guest
+                    .link
+                    .kick_fds()
+                    .try_for_each(|fd| self.sleeper.watch(fd))?;
+            }
+            (Event::Disconnected, Some(index)) => {
+                let guest = self.guests.swap_remove(index);
+                guest
+                    .link
+                    .kick_fds()
+                    .try_for_each(|fd| self.sleeper.unwatch(fd))?;
+                self.fabric.card_mut(node).power_off();
+            }
+            (_, None) => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,42 @@
+//! A flag that is set once, and that a thread can `poll` for beside its sockets.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+/// Clones share the flag. The descriptor is readable once it is set.
+#[derive(Clone)]
+pub(super) struct Latch(Arc<EventFd>);
+
+impl Latch {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(Arc::new(EventFd::from_flags(
+            EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK,
+        )?)))
+    }
+
+    pub fn set(&self) {
+        // Only a full counter refuses a write, and that is readable too.
+        let _ = self.0.write(1);
+    }
+
+    pub fn set_on_drop(&self) -> SetOnDrop {
+        SetOnDrop(self.clone())
+    }
+}
+
+impl AsFd for Latch {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+pub(super) struct SetOnDrop(Latch);
+
+impl Drop for SetOnDrop {
+    fn drop(&mut self) {
+        self.0.set();
+    }
+}

@@ -1,0 +1,88 @@
+//! How other threads reach the engine. Nothing on the data path comes this way.
+
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+use super::latch::Latch;
+use crate::attach::vhost_user::Change;
+
+/// What has happened on a card's socket.
+pub(super) enum Event {
+    /// The engine sets `hang_up` to end the connection.
+    Connected {
+        hang_up: Latch,
+    },
+    Changed(Change),
+    Disconnected,
+}
+
+pub(super) enum Letter {
+    Event {
+        node: usize,
+        event: Event,
+        done: Sender<()>,
+    },
+    Stop,
+}
+
+#[derive(Clone)]
+pub(super) struct Mailbox {
+    letters: Sender<Letter>,
+    bell: Arc<EventFd>,
+}
+
+/// The engine's end. Its descriptor has an edge for each letter.
+pub(super) struct Inbox {
+    letters: Receiver<Letter>,
+    bell: Arc<EventFd>,
+}
+
+pub(super) fn new() -> io::Result<(Mailbox, Inbox)> {
+    let bell = Arc::new(EventFd::from_flags(
+        EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK,
+    )?);
+    let (sender, letters) = mpsc::channel();
+    Ok((
+        Mailbox {
+            letters: sender,
+            bell: bell.clone(),
+        },
+        Inbox { letters, bell },
+    ))
+}
+
+impl Mailbox {
+    /// Returns once the engine has acted on the event.
+    pub fn report(&self, node: usize, event: Event) -> io::Result<()> {
+        let (done, wait) = mpsc::channel();
+        self.post(Letter::Event { node, event, done });
+        wait.recv()
+            .map_err(|_| io::Error::other("the engine has stopped"))
+    }
+
+    pub fn stop(&self) {
+        self.post(Letter::Stop);
+    }
+
+    fn post(&self, letter: Letter) {
+        // A stopped engine drops the letter, which its sender sees. The counter cannot fill.
+        let _ = self.letters.send(letter);
+        let _ = self.bell.write(1);
+    }
+}
+
+impl Inbox {
+    pub fn pop(&self) -> Option<Letter> {
+        self.letters.try_recv().ok()
+    }
+}
+
+impl AsRawFd for Inbox {
+    fn as_raw_fd(&self) -> RawFd {
+        self.bell.as_raw_fd()
+    }
+}

@@ -1,0 +1,142 @@
+//! Serves a fabric to VMMs: one socket for each card, and one thread that runs them all.
+
+mod engine;
+mod latch;
+mod mailbox;
+mod sched;
+mod sleep;
+mod socket;
+mod supervisor;
+mod violations;
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Context, Result, anyhow};
+
+use crate::fabric::Fabric;
+use engine::Engine;
+use latch::Latch;
+use mailbox::Mailbox;
+use socket::Socket;
+use supervisor::Supervisor;
+
+/// A running fabric. Dropping it stops it.
+///
+/// Each socket serves one QEMU at a time, through the `vhost-user-pcidev` device.
+/// When that QEMU goes, its card powers off, and another may connect.
+pub struct Daemon {
+    sockets: Vec<PathBuf>,
+    stopping: Latch,
+    mailbox: Mailbox,
+    engine: Option<JoinHandle<Result<()>>>,
+    supervisors: Vec<JoinHandle<Result<()>>>,
+}
+
+impl Daemon {
+    /// Listens on `dir/node0.sock`, `dir/node1.sock`… before it returns. Creates `dir` if need be.
+    ///
+    /// A socket that a dead daemon left is replaced. One that is still served is an error.
+    pub fn start(fabric: Fabric, dir: &Path) -> Result<Self> {
+        let path = |node| dir.join(format!("node{node}.sock"));
+        let paths: Vec<_> = (0..fabric.cards()).map(path).collect();
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(dir)
+            .with_context(|| format!("cannot create {}", dir.display()))?;
+        let sockets: Vec<_> = paths
+            .iter()
+            .map(|path| Socket::listen(path))
+            .collect::<Result<_>>()?;
+
+        let (mailbox, inbox) = mailbox::new()?;
+        let stopping = Latch::new()?;
+        // With no engine, even after a panic, guests must be hung up on or they wait forever.
+        let stop_on_exit = stopping.set_on_drop();
+        let engine = spawn("engine".into(), move || {
+            let _stop_on_exit = stop_on_exit;
+            Engine::new(fabric, inbox)?.run()
+        })?;
+        let mut daemon = Self {
+            sockets: paths,
+            stopping,
+            mailbox,
+            engine: Some(engine),
+            supervisors: Vec::new(),
+        };
+        for (node, socket) in sockets.into_iter().enumerate() {
+            let supervisor = Supervisor {
+                node,
+                socket,
+                mailbox: daemon.mailbox.clone(),
+                stopping: daemon.stopping.clone(),
+            };
+            daemon
+                .supervisors
+                .push(spawn(format!("node{node}"), || supervisor.run())?);
+        }
+        Ok(daemon)
+    }
+
+    /// The socket of a card.
+    ///
+    /// # Panics
+    /// If the fabric has no such card.
+    pub fn socket(&self, node: usize) -> &Path {
+        &self.sockets[node]
+    }
+
+    /// False once the engine thread has failed. [`stop`](Self::stop) then tells why.
+    pub fn is_running(&self) -> bool {
+        self.engine
+            .as_ref()
+            .is_some_and(|engine| !engine.is_finished())
+    }
+
+    /// Hangs up on every guest and removes the sockets. Returns the first failure, if there was one.
+    pub fn stop(mut self) -> Result<()> {
+        self.shut_down()
+    }
+
+    fn shut_down(&mut self) -> Result<()> {
+        self.stopping.set();
+        // Supervisors need the engine to let their guests go, so it stops last.
+        let supervisors: Vec<_> = self.supervisors.drain(..).map(join).collect();
+        self.mailbox.stop();
+        self.engine
+            .take()
+            .map(join)
+            .into_iter()
+            .chain(supervisors)
+            .collect()
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        if let Err(error) = self.shut_down() {
+            log::error!("{error:#}");
+        }
+    }
+}
+
+fn spawn(
+    name: String,
+    work: impl FnOnce() -> Result<()> + Send + 'static,
+) -> Result<JoinHandle<Result<()>>> {
+    thread::Builder::new()
+        .name(name)
+        .spawn(work)
+        .context("cannot start a thread")
+}
+
+fn join(thread: JoinHandle<Result<()>>) -> Result<()> {
+    let name = thread.thread().name().unwrap_or_default().to_owned();
+    let result = thread
+        .join()
+        .unwrap_or_else(|_| Err(anyhow!("it panicked")));
+    result.with_context(|| format!("the {name} thread failed"))
+}

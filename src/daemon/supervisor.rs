@@ -1,0 +1,102 @@
+//! Serves a card's socket to one guest after another.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use super::latch::Latch;
+use super::mailbox::{Event, Mailbox};
+use super::socket::Socket;
+use crate::attach::vhost_user::Session;
+
+/// How long a newcomer waits for the card. A QEMU may start as soon as the last
+/// has exited, before that one's hang-up has reached this thread.
+const HANDOVER_MS: u16 = 1000;
+
+pub(super) struct Supervisor {
+    pub node: usize,
+    pub socket: Socket,
+    pub mailbox: Mailbox,
+    pub stopping: Latch,
+}
+
+impl Supervisor {
+    pub fn run(self) -> Result<()> {
+        let listen = || {
+            while self.wait([self.socket.as_fd()], PollTimeout::NONE)? == Wake::Ready(0) {
+                self.serve()?;
+            }
+            anyhow::Ok(())
+        };
+        // The other cards go on, so this cannot wait for the daemon's end.
+        listen()
+            .inspect_err(|error| log::error!("node{}: no longer listening: {error:#}", self.node))
+    }
+
+    fn serve(&self) -> Result<()> {
+        let Self { node, .. } = *self;
+        let ended = Latch::new()?;
+        self.mailbox.report(
+            node,
+            Event::Connected {
+                hang_up: ended.clone(),
+            },
+        )?;
+
+        let (mailbox, latch) = (self.mailbox.clone(), ended.clone());
+        let session = Session::accept(
+            &format!("node{node}-vhost"),
+            &mut self.socket.listener().try_clone()?.into(),
+            Arc::new(move |change| mailbox.report(node, Event::Changed(change))),
+            move || latch.set(),
+        )
+        .context("cannot accept a connection")?;
+        log::debug!("node{node}: a guest connected");
+
+        let served = self.refuse_others_until(&ended);
+        if let Err(error) = session.close() {
+            log::warn!("node{node}: the connection failed: {error:#}");
+        }
+        self.mailbox.report(node, Event::Disconnected)?;
+        log::debug!("node{node}: the guest is gone");
+        served
+    }
+
+    /// Left in the socket's queue, a second QEMU would wait for ever with no word of why.
+    fn refuse_others_until(&self, ended: &Latch) -> Result<()> {
+        while self.wait([ended.as_fd(), self.socket.as_fd()], PollTimeout::NONE)? == Wake::Ready(1)
+            && self.wait([ended.as_fd()], HANDOVER_MS.into())? == Wake::Timeout
+        {
+            drop(self.socket.listener().accept()?);
+            log::warn!(
+                "node{}: refused a connection: the card already has a guest",
+                self.node
+            );
+        }
+        Ok(())
+    }
+
+    fn wait<const N: usize>(&self, sources: [BorrowedFd; N], timeout: PollTimeout) -> Result<Wake> {
+        let all = [self.stopping.as_fd()].into_iter().chain(sources);
+        let mut fds: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        while let Err(error) = poll(&mut fds, timeout) {
+            anyhow::ensure!(error == Errno::EINTR, "cannot wait on the socket: {error}");
+        }
+        Ok(match fds.iter().position(|fd| fd.any() == Some(true)) {
+            None => Wake::Timeout,
+            Some(0) => Wake::Stopping,
+            Some(index) => Wake::Ready(index - 1),
+        })
+    }
+}
+
+#[derive(PartialEq)]
+enum Wake {
+    Stopping,
+    /// The first of the sources that is readable.
+    Ready(usize),
+    Timeout,
+}
