@@ -95,8 +95,8 @@ EOF
 }
 
 configure() {
-    # QEMU's tests and prebuilt firmware need files that Debian's source lacks.
-    sed -i '/^pycotap/d' src/pythondeps.toml
+    # QEMU's tests, Python tools and prebuilt firmware need files that Debian's source lacks.
+    sed -i -e '/^pycotap/d' -e '/^\[tooling]/,/^$/{/=/d}' src/pythondeps.toml
     : >src/tests/meson.build
     echo 'roms = []' >src/pc-bios/meson.build
 
