@@ -1,0 +1,89 @@
+//! `hcasim doctor`.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::{Command, ExitCode};
+
+use anyhow::Result;
+
+use crate::vm::{Accel, Cache, IMAGE_TOOLS, Image, Qemu};
+
+/// Exits with 1 if something stands in the way of `hcasim run`.
+pub fn doctor() -> Result<ExitCode> {
+    let cache = Cache::of_user()?;
+    let mut missing = BTreeSet::new();
+    row("ok", "cache", cache.root().display())?;
+
+    for (tool, package) in IMAGE_TOOLS {
+        if let Ok(path) = which::which(tool) {
+            row("ok", tool, path.display())?;
+        } else {
+            row(
+                "missing",
+                tool,
+                format_args!("builds the guest image; in the package {package}"),
+            )?;
+            missing.insert(package);
+        }
+    }
+
+    let image = Image::cached(&cache);
+    match &image {
+        Some(dir) => row("ok", "guest image", dir.display())?,
+        None => row(
+            "later",
+            "guest image",
+            "built on first use, or by `hcasim prepare`",
+        )?,
+    }
+
+    let qemu = Qemu::find(&cache);
+    match &qemu {
+        Ok(Some(qemu)) => row("ok", "QEMU", qemu.path().display())?,
+        Ok(None) => {
+            row(
+                "later",
+                "QEMU",
+                "built on first use, or by `hcasim prepare`",
+            )?;
+            for package in Qemu::build_packages().filter(|package| !is_installed(package)) {
+                row("missing", package, "needed to build QEMU")?;
+                missing.insert(package);
+            }
+        }
+        Err(error) => row("missing", "QEMU", format_args!("{error:#}"))?,
+    }
+
+    if let (Ok(Some(qemu)), Some(_)) = (&qemu, image) {
+        let verdict = match Accel::detect(&cache, qemu, &Image::get_or_build(&cache, &[])?)? {
+            Accel::Kvm => "KVM",
+            Accel::Tcg => "TCG; KVM needs a /dev/kvm that you may write to and that runs guests",
+        };
+        row("ok", "accelerator", verdict)?;
+    }
+
+    if !missing.is_empty() {
+        let packages = Vec::from_iter(missing.iter().copied()).join(" ");
+        writeln!(
+            io::stdout(),
+            "\nTo get what is missing:\n  sudo apt-get install {packages}"
+        )?;
+    }
+    Ok(if missing.is_empty() && qemu.is_ok() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}
+
+fn row(state: &str, subject: &str, detail: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{state:<8} {subject:<12} {detail}")
+}
+
+fn is_installed(package: &str) -> bool {
+    let query = Command::new("dpkg-query")
+        .args(["-Wf", "${db:Status-Status}", package])
+        .output();
+    query.is_ok_and(|answer| answer.stdout.starts_with(b"installed"))
+}

@@ -1,0 +1,148 @@
+//! `hcasim run`.
+
+use std::env;
+use std::ffi::OsString;
+use std::io::{self, IsTerminal, Read};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, value_parser};
+
+use super::{CANNOT_RUN, FabricOptions, ImageOptions, refuse};
+use crate::vm::{self, Accel, Cache, Guests, Image, Job, Outcome, Qemu, Share, SubnetManager};
+
+/// The kernel silently cuts its command line at 2048 bytes, and hcasim needs some of them.
+const LONGEST_APPEND: usize = 1800;
+const LONGEST_SCRIPT: usize = 1 << 20;
+const MEMORY_MIB: std::ops::RangeInclusive<u64> = 256..=512 << 10;
+
+const AFTER_HELP: &str = "\
+Examples:
+  hcasim run -- ibstat
+  hcasim run -n 4 --timeout 600 -- ./test.sh
+  hcasim run --append mlx4_core.msi_x=0
+
+Exit status:
+  the first non-zero status of CMD, or
+  1    a kernel oops, BUG or WARNING; a driver that did not bind; a port that stayed down
+  2    bad usage
+  124  --timeout ran out
+  125  hcasim could not run the test, or a node's QEMU died";
+
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Options {
+    #[command(flatten)]
+    fabric: FabricOptions,
+
+    /// Who manages the subnet
+    #[arg(long, default_value = "opensm")]
+    sm: SubnetManager,
+
+    /// Leave the mlx4 modules unloaded
+    #[arg(long)]
+    no_load: bool,
+
+    /// More kernel command line, such as module parameters; may be repeated
+    #[arg(long, value_name = "ARGS")]
+    append: Vec<String>,
+
+    #[command(flatten)]
+    image: ImageOptions,
+
+    /// Give up this long after the guests are started
+    #[arg(long, value_name = "SECS", value_parser = value_parser!(u64).range(1..))]
+    timeout: Option<u64>,
+
+    /// Each guest's memory, such as 512M or 2G
+    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = parse_memory_mib)]
+    memory: u64,
+
+    /// Each guest's CPUs
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..))]
+    cpus: u8,
+
+    /// What runs the guests' code [default: kvm if it proves to work, else tcg]
+    #[arg(long, env = "HCASIM_ACCEL")]
+    accel: Option<Accel>,
+
+    /// The command for every node [default: a shell on node 0]
+    #[arg(last = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+pub fn run(options: Options) -> Result<ExitCode> {
+    let fabric = options.fabric.build();
+    let append = options.append.join(" ");
+    if append.len() > LONGEST_APPEND {
+        refuse(format_args!(
+            "--append takes at most {LONGEST_APPEND} bytes in all"
+        ));
+    }
+    let directory = env::current_dir().context("cannot find the working directory")?;
+    let share = Share::new(directory).unwrap_or_else(|error| refuse(error));
+    let job = job(options.command)?;
+
+    let cache = Cache::of_user()?;
+    let qemu = Qemu::find_or_build(&cache)?;
+    let image = Image::get_or_build(&cache, &options.image.install)?;
+    let guests = Guests {
+        nodes: options.fabric.nodes.into(),
+        accel: options
+            .accel
+            .map_or_else(|| Accel::detect(&cache, &qemu, &image), Ok)?,
+        qemu,
+        image,
+        memory_mib: options.memory,
+        cpus: options.cpus,
+        append,
+        share,
+        load_driver: !options.no_load,
+        subnet_manager: options.sm,
+        job,
+        timeout: options.timeout.map(Duration::from_secs),
+    };
+    Ok(ExitCode::from(
+        match vm::run(fabric, &guests, &cache.root().join("logs"))? {
+            Outcome::Success => 0,
+            Outcome::CommandFailed(status) => status,
+            Outcome::GuestFailed => 1,
+            Outcome::TimedOut => 124,
+            Outcome::Broken => CANNOT_RUN,
+            Outcome::Signalled(signal) => 128 + signal,
+        },
+    ))
+}
+
+fn job(command: Vec<OsString>) -> Result<Job> {
+    if !command.is_empty() {
+        return Ok(Job::Command(command));
+    }
+    if io::stdin().is_terminal() {
+        return Ok(Job::Shell);
+    }
+    let mut script = Vec::new();
+    let mut input = io::stdin().take(LONGEST_SCRIPT as u64 + 1);
+    input
+        .read_to_end(&mut script)
+        .context("cannot read the script on standard input")?;
+    if script.len() > LONGEST_SCRIPT {
+        refuse(
+            "a script on standard input is limited to 1 MiB; put it in a file and name it as CMD",
+        );
+    }
+    Ok(Job::Script(script))
+}
+
+fn parse_memory_mib(text: &str) -> Result<u64> {
+    let sizes = parse_size::Config::new()
+        .with_binary()
+        .with_default_factor(1 << 20);
+    let mib = sizes
+        .parse_size(text)
+        .map(|bytes| bytes >> 20)
+        .unwrap_or_default();
+    ensure!(MEMORY_MIB.contains(&mib), "give a size from 256M to 512G");
+    Ok(mib)
+}

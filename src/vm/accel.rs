@@ -1,0 +1,90 @@
+//! Choosing between KVM and emulation.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::process::Stdio;
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::process::Tethered;
+use super::{Cache, Image, Qemu};
+
+/// Several times what a boot takes under a KVM that works.
+const PROBE_LIMIT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Accel {
+    /// The host's CPU
+    Kvm,
+    /// An emulated CPU
+    Tcg,
+}
+
+impl Accel {
+    /// KVM if it can run the guest's kernel. Under nested virtualisation `/dev/kvm` may open and
+    /// yet hang the guest, so this boots one, once for each boot of the host.
+    pub fn detect(cache: &Cache, qemu: &Qemu, image: &Image) -> Result<Self> {
+        if File::options()
+            .read(true)
+            .write(true)
+            .open("/dev/kvm")
+            .is_err()
+        {
+            return Ok(Self::Tcg);
+        }
+        let host_boot = fs::read("/proc/sys/kernel/random/boot_id")?;
+        let inputs = [&host_boot, qemu.path().as_os_str().as_encoded_bytes()];
+        let answer = cache.entry("kvm", inputs).get_or_build(|out| {
+            if Self::Kvm
+                .reaches_user_space(qemu, image)
+                .context("cannot try KVM")?
+            {
+                File::create(out.join("works"))?;
+            } else {
+                log::info!("KVM cannot run a guest on this host, so CPUs are emulated");
+            }
+            Ok(())
+        })?;
+        Ok(if answer.join("works").exists() {
+            Self::Kvm
+        } else {
+            Self::Tcg
+        })
+    }
+
+    pub(super) fn arguments(self) -> [&'static str; 4] {
+        match self {
+            Self::Kvm => ["-accel", "kvm", "-cpu", "host"],
+            // Emulating the vector units of a richer CPU is slower than doing without them.
+            Self::Tcg => ["-accel", "tcg", "-cpu", "qemu64"],
+        }
+    }
+
+    /// Boots with `false` as the first process, and looks for its status in the kernel's panic.
+    fn reaches_user_space(self, qemu: &Qemu, image: &Image) -> Result<bool> {
+        let (console, console_input) = io::pipe()?;
+        let mut command = qemu.bare_machine();
+        command
+            .args(self.arguments())
+            .args(["-m", "256M", "-no-reboot", "-serial", "stdio"]);
+        command
+            .arg("-kernel")
+            .arg(&image.kernel)
+            .arg("-initrd")
+            .arg(&image.boot_archive);
+        command.args([
+            "-append",
+            "console=ttyS0 quiet panic=-1 rdinit=/bin/busybox -- false",
+        ]);
+        command.stdout(console_input).stderr(Stdio::null());
+        let _qemu = Tethered::spawn(command, Vec::new())?;
+
+        let (sender, receiver) = mpsc::channel();
+        thread::spawn(move || sender.send(io::read_to_string(console.take(1 << 20))));
+        let log = receiver.recv_timeout(PROBE_LIMIT);
+        Ok(matches!(log, Ok(Ok(log)) if log.contains("exitcode=0x00000100")))
+    }
+}

@@ -1,0 +1,132 @@
+//! A guest's serial console: its recent history, and the kernel's splats in it.
+
+use std::collections::VecDeque;
+
+const LOG_LIMIT: usize = 4 << 20;
+/// Some splats have no last line to know them by.
+const LONGEST_SPLAT: usize = 150;
+
+const SPLAT_OPENINGS: [&str; 8] = [
+    "WARNING:",
+    "BUG:",
+    "kernel BUG at",
+    "watchdog: BUG:",
+    "Oops:",
+    "general protection fault",
+    "UBSAN:",
+    "Kernel panic",
+];
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Line {
+    Ordinary,
+    SplatOpening,
+    SplatBody,
+    /// The last words of a kernel that has stopped for good.
+    EndOfPanic,
+}
+
+#[derive(Default)]
+pub struct Console {
+    log: VecDeque<u8>,
+    splat_lines_left: usize,
+}
+
+impl Console {
+    pub fn push(&mut self, line: &str) -> Line {
+        self.log.extend(line.bytes().chain([b'\n']));
+        self.log.drain(..self.log.len().saturating_sub(LOG_LIMIT));
+
+        let message = kernel_message(line).unwrap_or_default();
+        if message.starts_with("---[ end Kernel panic") {
+            Line::EndOfPanic
+        } else if SPLAT_OPENINGS
+            .iter()
+            .any(|opening| message.starts_with(opening))
+        {
+            self.splat_lines_left = LONGEST_SPLAT;
+            Line::SplatOpening
+        } else if self.splat_lines_left > 0 {
+            let is_last = message.starts_with("---[ end trace");
+            self.splat_lines_left = if is_last {
+                0
+            } else {
+                self.splat_lines_left - 1
+            };
+            Line::SplatBody
+        } else {
+            Line::Ordinary
+        }
+    }
+
+    pub fn log(&mut self) -> &[u8] {
+        self.log.make_contiguous()
+    }
+}
+
+/// What follows the time stamp and the caller's id, if the kernel wrote `line`.
+fn kernel_message(line: &str) -> Option<&str> {
+    // The kernel may cut into a line that a process is writing.
+    let (_, stamped) = line.split_once('[')?;
+    Some(stamped.split_once("] ")?.1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn splats_are_told_from_lines_that_only_sound_alarming() {
+        for (line, want) in [
+            (
+                "[    4.1] WARNING: CPU: 0 PID: 9 at mlx4/cq.c:1 f+0x1/0x2",
+                Line::SplatOpening,
+            ),
+            (
+                "[    4.1][   T12] BUG: KASAN: slab-use-after-free in f",
+                Line::SplatOpening,
+            ),
+            ("[    4.1] kernel BUG at mm/slub.c:1!", Line::SplatOpening),
+            (
+                "[    4.1] Oops: general protection fault: 0000 [#1]",
+                Line::SplatOpening,
+            ),
+            (
+                "[    4.1] ---[ end Kernel panic - not syncing: x ]---",
+                Line::EndOfPanic,
+            ),
+            (
+                "[    0.1] RETBleed: WARNING: Spectre v2 mitigation leaves",
+                Line::Ordinary,
+            ),
+            (
+                "[    0.1] [Firmware Bug]: TSC doesn't count",
+                Line::Ordinary,
+            ),
+            ("WARNING: from a program", Line::Ordinary),
+        ] {
+            assert_eq!(Console::default().push(line), want, "{line}");
+        }
+    }
+
+    #[test]
+    fn a_splat_runs_to_its_end_marker() {
+        let mut console = Console::default();
+        console.push("[ 1.0] WARNING: CPU: 0");
+        assert_eq!(console.push("[ 1.0] Call Trace:"), Line::SplatBody);
+        assert_eq!(
+            console.push("[ 1.0] ---[ end trace 0000 ]---"),
+            Line::SplatBody
+        );
+        assert_eq!(console.push("[ 1.1] life goes on"), Line::Ordinary);
+    }
+
+    #[test]
+    fn the_log_keeps_the_newest_lines() {
+        let mut console = Console::default();
+        console.push(&"x".repeat(LOG_LIMIT));
+        console.push("last");
+        assert_eq!(console.log().len(), LOG_LIMIT);
+        assert!(console.log().ends_with(b"x\nlast\n"));
+    }
+}

@@ -1,0 +1,36 @@
+#!/bin/bash
+# Runs inside a copy of the base root. Installs packages, and gathers what that changed in
+# /tmp/layer, in the form of an overlayfs layer.
+# Usage: install.sh PACKAGE...
+set -euo pipefail
+export LC_ALL=C
+
+# Prints the paths that belong in the image and pass the given find(1) tests.
+paths() {
+    find . -xdev -regextype posix-extended \
+        -regex '\./(dev|proc|run|sys|tmp|var/cache/apt|var/lib/apt/lists)' -prune \
+        -o "$@" -print0 | sort -z
+}
+
+cd /
+paths -true >/tmp/before
+apt-get update --error-on=any
+
+# The host is no place to start the packages' services.
+printf '#!/bin/sh\nexit 101\n' >/usr/sbin/policy-rc.d
+chmod +x /usr/sbin/policy-rc.d
+# Without Pattern-Only, apt takes an unknown name with a dot in it for a regular expression.
+apt-get install --yes --no-install-recommends -o APT::Cmd::Pattern-Only=true -- "$@"
+rm /usr/sbin/policy-rc.d
+
+mkdir /tmp/layer
+paths -cnewer /tmp/before >/tmp/changed
+# Parents come too, so that they keep their owners and modes.
+perl -0 -ne 'chomp; do { print "$_\0" } while s{/[^/]*$}{}' /tmp/changed | sort -zu |
+    tar --create --null --no-recursion --files-from=- | tar --extract --directory=/tmp/layer
+
+paths -true | comm -z -23 /tmp/before - | while IFS= read -r -d '' gone; do
+    if [[ -d /tmp/layer/${gone%/*} && ! -L /tmp/layer/${gone%/*} ]]; then
+        mknod "/tmp/layer/$gone" c 0 0
+    fi
+done

@@ -1,0 +1,21 @@
+#!/bin/bash
+# Builds OUT_DIR/layer.erofs: what installing PACKAGEs changes in the root file system BASE.
+# Usage: layer.sh OUT_DIR BASE PACKAGE...
+set -euo pipefail
+
+# The hooks run in a user namespace that may not be able to read this directory.
+install=$(<"$(dirname "$0")/install.sh")
+cd "$1"
+ln -s "$2" base.erofs
+shift 2
+
+# shellcheck disable=SC2016 # mmdebstrap expands $1.
+TMPDIR=${TMPDIR:-/var/tmp} INSTALL=$install PACKAGES="$*" mmdebstrap \
+    --variant=custom --architectures=amd64 --format=null --skip=update,cleanup \
+    --setup-hook='upload base.erofs /base.erofs' \
+    --setup-hook='fsck.erofs --extract="$1" --overwrite --preserve "$1/base.erofs"' \
+    --customize-hook='chroot "$1" bash -c "$INSTALL" install $PACKAGES' \
+    --customize-hook='mkfs.erofs --quiet -x-1 "$1/tmp/layer.erofs" "$1/tmp/layer"' \
+    --customize-hook='copy-out /tmp/layer.erofs .' \
+    trixie - ${HCASIM_MIRROR:+"$HCASIM_MIRROR"}
+rm base.erofs
