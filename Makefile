@@ -1,0 +1,36 @@
+# Every target installs what it needs first. See docs/command-line.md for the command itself.
+
+export PATH := $(HOME)/.cargo/bin:$(PATH)
+
+HCASIM := target/release/hcasim
+SCRIPTS = $(shell grep -rlE '^\#(!/.*sh$$| shellcheck shell=)' .ci guest-tests qemu src)
+
+.PHONY: build run test test-full lint bench tools
+.NOTPARALLEL:
+
+build: tools
+	cargo build --locked --release
+	$(HCASIM) prepare
+
+run: build
+	$(HCASIM) run -n 2 --timeout 600 -- guest-tests/demo.sh
+
+# Unit tests use the dev profile for its overflow checks; guests need the optimised card.
+test: build
+	cargo test --locked
+	cargo test --locked --release --test guest -- $(GUEST_TESTS)
+
+test-full: GUEST_TESTS += --include-ignored
+test-full: test
+
+lint: tools
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --test guest -- -D warnings
+	shellcheck --external-sources $(SCRIPTS)
+
+bench: build
+	cargo bench --locked --bench fabric
+
+tools:
+	@.ci/install-tools

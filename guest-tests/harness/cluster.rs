@@ -1,0 +1,170 @@
+//! Guests that stay up, and run scripts handed to them through the shared directory.
+
+use std::cell::Cell;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::session::read_text;
+use super::{Finished, Session};
+
+pub struct Cluster {
+    pub session: Session,
+    jobs: Cell<u32>,
+}
+
+impl Cluster {
+    /// `options` are for `hcasim run`. Returns when every node is ready.
+    pub fn boot(nodes: usize, options: &[&str]) -> Self {
+        let count = nodes.to_string();
+        let script = include_str!("jobs.sh");
+        let args = [
+            &["run", "-n", &count],
+            options,
+            &["--", "bash", "-c", script],
+        ]
+        .concat();
+        let session = Session::start_with(&args, |command| {
+            for node in 0..nodes {
+                let queue = command
+                    .get_current_dir()
+                    .unwrap()
+                    .join(format!("node{node}/queue"));
+                fs::create_dir_all(queue).unwrap();
+            }
+        });
+        let cluster = Self {
+            session,
+            jobs: Cell::new(0),
+        };
+        (0..nodes).for_each(|node| cluster.wait_for_boot(node, 0));
+        cluster
+    }
+
+    /// Runs a script under `bash -e -o pipefail`, demands success, and returns all that it printed.
+    #[track_caller]
+    pub fn run(&self, node: usize, script: &str) -> String {
+        self.spawn(node, script).succeed()
+    }
+
+    pub fn spawn(&self, node: usize, script: &str) -> Job<'_> {
+        let name = format!("job{}", self.jobs.replace(self.jobs.get() + 1));
+        let dir = self.node_dir(node);
+        fs::write(dir.join("draft"), script).unwrap();
+        fs::rename(dir.join("draft"), dir.join("queue").join(&name)).unwrap();
+        let title = format!("`{script}` on node{node}");
+        Job {
+            session: &self.session,
+            path: dir.join(name),
+            title,
+        }
+    }
+
+    /// Starts a command, and returns when it listens on TCP port 18515.
+    pub fn spawn_server(&self, node: usize, command: &str) -> Job<'_> {
+        let job = self.spawn(node, &format!("as_server {command}"));
+        let listening = job.path.with_extension("listening");
+        self.session.wait_until(&job.title, || listening.exists());
+        job
+    }
+
+    /// Runs `command` as a server on node 0, and with the server's name added on node 1. Demands
+    /// that both succeed, and returns what the server and the client printed.
+    #[track_caller]
+    pub fn pair(&self, command: &str) -> [String; 2] {
+        let server = self.spawn_server(0, command);
+        let client = self.spawn(1, &format!("{command} node0"));
+        // The side that fails first may leave the other waiting for ever.
+        self.session.wait_until(&client.title, || {
+            client.status().is_some() || server.status().is_some_and(|status| status != 0)
+        });
+        let failed = |job: &Job<'_>| job.status().is_some_and(|status| status != 0);
+        assert!(!failed(&server) && !failed(&client), "{server}\n{client}");
+        [server.succeed(), client.succeed()]
+    }
+
+    /// Reboots a node for the `count`th time, and waits until it is ready again.
+    pub fn reboot(&self, node: usize, count: u32) {
+        self.spawn(node, "reboot");
+        self.wait_for_boot(node, count);
+    }
+
+    /// Builds `programs/NAME.c` as `./NAME`. The host's C library and libibverbs are no newer than
+    /// the guest's, so the guest needs no compiler.
+    pub fn compile(&self, name: &str) {
+        let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("guest-tests/programs");
+        let status = Command::new("gcc")
+            .args(["-O2", "-Wall", "-Wextra", "-Werror", "-o"])
+            .arg(self.session.dir().join(name))
+            .args([sources.join(format!("{name}.c")), sources.join("link.c")])
+            .arg("-libverbs")
+            .status();
+        assert!(
+            status.expect("cannot run gcc").success(),
+            "cannot build {name}.c"
+        );
+    }
+
+    pub fn stop(mut self) -> Finished {
+        fs::write(self.session.dir().join("stop"), "").unwrap();
+        self.session.finish()
+    }
+
+    fn wait_for_boot(&self, node: usize, count: u32) {
+        let sign = self.node_dir(node).join(format!("boot{count}"));
+        self.session
+            .wait_until(&format!("boot {count} of node{node}"), || sign.exists());
+    }
+
+    fn node_dir(&self, node: usize) -> PathBuf {
+        self.session.dir().join(format!("node{node}"))
+    }
+}
+
+pub struct Job<'a> {
+    session: &'a Session,
+    path: PathBuf,
+    title: String,
+}
+
+impl Job<'_> {
+    pub fn wait_for_output(&self, text: &str) {
+        let printed = || self.output().contains(text);
+        self.session
+            .wait_until(&self.title, || printed() || self.status().is_some());
+        assert!(printed(), "{text:?} was not printed by {self}");
+    }
+
+    #[track_caller]
+    pub fn succeed(self) -> String {
+        self.session
+            .wait_until(&format!("the end of {}", self.title), || {
+                self.status().is_some()
+            });
+        assert_eq!(self.status(), Some(0), "{self}\n{}", self.session.stderr());
+        self.output()
+    }
+
+    fn status(&self) -> Option<i32> {
+        read_text(&self.path.with_extension("status"))
+            .strip_suffix('\n')?
+            .parse()
+            .ok()
+    }
+
+    fn output(&self) -> String {
+        read_text(&self.path.with_extension("output"))
+    }
+}
+
+impl std::fmt::Display for Job<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "{}, with status {:?}:\n{}",
+            self.title,
+            self.status(),
+            self.output()
+        )
+    }
+}

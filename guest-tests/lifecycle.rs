@@ -1,0 +1,77 @@
+//! Drivers and guests that go away and come back.
+
+use nix::sys::signal::{Signal, kill};
+
+use crate::harness::{Cluster, assert_has};
+use crate::suite::Test;
+use crate::verbs::ping_pong;
+
+/// Room for the allocator's slack and for the console logs, which the same process holds.
+const SLACK_KIB: u64 = 512;
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        Test::alone("lifecycle::ten_driver_reloads", ten_driver_reloads),
+        Test::alone("lifecycle::reboots", reboots),
+        Test::alone("lifecycle::a_killed_guest_is_a_pulled_cable", killed_guest),
+    ]
+}
+
+/// Demands working ports, and returns the daemon's own memory in KiB, guest RAM apart.
+fn memory_after_traffic(cluster: &Cluster) -> u64 {
+    for node in 0..2 {
+        cluster.run(node, "hcasim-wait-port");
+    }
+    ping_pong(cluster, "ibv_rc_pingpong -c -e");
+    cluster.session.status_field("RssAnon")
+}
+
+/// The first reading is taken after a cycle, when whatever is allocated once has been.
+fn assert_no_growth(readings: &[u64]) {
+    assert!(
+        readings.iter().all(|&kib| kib <= readings[0] + SLACK_KIB),
+        "KiB: {readings:?}"
+    );
+}
+
+fn ten_driver_reloads() {
+    let cluster = Cluster::boot(2, &[]);
+    // Node 0 takes OpenSM down with it; node 1 comes back to one that is running.
+    let readings = Vec::from_iter((0..10).map(|cycle| {
+        let reload = "rmmod mlx4_ib mlx4_core; test ! -e /sys/class/infiniband/mlx4_0
+                      modprobe --all mlx4_core mlx4_ib";
+        cluster.run(cycle % 2, reload);
+        memory_after_traffic(&cluster)
+    }));
+    assert_no_growth(&readings);
+    cluster.stop().expect_status(0);
+}
+
+fn reboots() {
+    let cluster = Cluster::boot(2, &[]);
+    let readings = [1, 0].map(|node| {
+        cluster.reboot(node, 1);
+        assert_has(
+            &cluster.run(node, "ping -c 1 -W 60 node0; ping -c 1 -W 60 node1"),
+            "1 received",
+        );
+        memory_after_traffic(&cluster)
+    });
+    assert_no_growth(&readings);
+    cluster.stop().expect_status(0);
+}
+
+fn killed_guest() {
+    let cluster = Cluster::boot(3, &[]);
+    cluster.compile("write_until_error");
+    cluster.spawn_server(2, "./write_until_error");
+    let writer = cluster.spawn(1, "./write_until_error node2");
+    writer.wait_for_output("writing");
+
+    kill(cluster.session.qemus()[2], Signal::SIGKILL).unwrap();
+    assert_has(&writer.succeed(), "transport retry counter exceeded");
+
+    ping_pong(&cluster, "ibv_rc_pingpong -c -e");
+    assert_has(&cluster.run(0, "! hcasim-barrier"), "node2 has died");
+    assert_has(&cluster.stop().expect_status(125).stderr, "node2 is lost");
+}

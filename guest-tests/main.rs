@@ -1,0 +1,22 @@
+//! Tests in real guests, with the stock drivers and tools.
+//!
+//! `cargo test --release --test guest -- [FILTER]` runs them; `--include-ignored` adds the slow ones.
+
+mod command;
+mod harness;
+mod lifecycle;
+mod probe;
+mod serve;
+mod suite;
+mod verbs;
+
+fn main() -> std::process::ExitCode {
+    let topics = [
+        probe::tests,
+        verbs::tests,
+        lifecycle::tests,
+        command::tests,
+        serve::tests,
+    ];
+    suite::run(topics.iter().flat_map(|tests| tests()).collect())
+}

@@ -1,0 +1,69 @@
+//! The driver finds the card, and the subnet comes up.
+
+use crate::harness::{Cluster, assert_has};
+use crate::suite::Test;
+use crate::verbs::ping_pong;
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        Test::shared("probe::dmesg_is_clean", dmesg_is_clean),
+        Test::shared("probe::lspci_shows_the_card", lspci_shows_the_card),
+        Test::shared(
+            "probe::ports_are_active_with_lids_from_opensm",
+            ports_are_active,
+        ),
+        Test::shared("probe::interrupts_are_msi_x", |cluster| {
+            assert_has(&cluster.run(0, "grep mlx4 /proc/interrupts"), "PCI-MSIX");
+        }),
+        Test::shared("probe::ipoib_names_answer", |cluster| {
+            assert_has(
+                &cluster.run(1, "ping -c 1 -W 60 -I ib0 node0-ib"),
+                "1 received",
+            );
+        }),
+        Test::shared("probe::intx_works_without_msi_x", intx_works)
+            .options(&["--append", "mlx4_core.msi_x=0"]),
+    ]
+}
+
+pub fn dmesg_is_clean(cluster: &Cluster) {
+    for node in 0..2 {
+        assert_has(&cluster.run(node, "dmesg"), "mlx4_ib");
+        let complaints = cluster.run(node, "dmesg --level=emerg,alert,crit,err,warn");
+        let about_the_card = ["mlx4", "infiniband", "ib0", "ib1"];
+        assert!(
+            !about_the_card.iter().any(|word| complaints.contains(word)),
+            "{complaints}"
+        );
+    }
+}
+
+fn lspci_shows_the_card(cluster: &Cluster) {
+    let listing = cluster.run(0, "lspci -nnk -d 15b3:");
+    assert_has(&listing, "[15b3:1003]");
+    assert_has(&listing, "Kernel driver in use: mlx4_core");
+}
+
+fn ports_are_active(cluster: &Cluster) {
+    let [first, second] = [0, 1].map(|node| cluster.run(node, "ibstat mlx4_0 1"));
+    let field = |ibstat: &str, name| {
+        ibstat
+            .lines()
+            .find_map(|line| line.trim().strip_prefix(name))
+            .unwrap()
+            .to_owned()
+    };
+    for ibstat in [&first, &second] {
+        assert_eq!(field(ibstat, "State: "), "Active");
+        assert_ne!(field(ibstat, "Base lid: "), "0");
+        assert_eq!(field(ibstat, "SM lid: "), field(&first, "Base lid: "));
+    }
+    assert_ne!(field(&first, "Base lid: "), field(&second, "Base lid: "));
+    assert_has(&cluster.run(1, "sminfo"), "SMINFO_MASTER");
+}
+
+fn intx_works(cluster: &Cluster) {
+    assert_has(&cluster.run(0, "grep mlx4 /proc/interrupts"), "IO-APIC");
+    ping_pong(cluster, "ibv_rc_pingpong -c -e");
+    dmesg_is_clean(cluster);
+}

@@ -1,0 +1,117 @@
+//! Declaring guest tests, and running them one fabric at a time.
+
+use std::process::ExitCode;
+use std::sync::Mutex;
+
+use libtest_mimic::{Arguments, Trial};
+
+use crate::harness::Cluster;
+
+/// What a cluster is booted with. Tests with the same set-up share one.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Setup {
+    nodes: usize,
+    options: Vec<&'static str>,
+}
+
+enum Body {
+    Shared(Box<dyn FnOnce(&Cluster) + Send>),
+    Alone(Box<dyn FnOnce() + Send>),
+}
+
+pub struct Test {
+    name: String,
+    setup: Setup,
+    full_only: bool,
+    body: Body,
+}
+
+impl Test {
+    /// A test on two running nodes, which it must leave as it found them.
+    pub fn shared(name: impl Into<String>, body: impl FnOnce(&Cluster) + Send + 'static) -> Self {
+        Self::new(name.into(), Body::Shared(Box::new(body)))
+    }
+
+    /// A test that starts its own hcasim.
+    pub fn alone(name: impl Into<String>, body: impl FnOnce() + Send + 'static) -> Self {
+        Self::new(name.into(), Body::Alone(Box::new(body)))
+    }
+
+    pub fn nodes(mut self, nodes: usize) -> Self {
+        self.setup.nodes = nodes;
+        self
+    }
+
+    /// More options for `hcasim run`, such as `--install`.
+    pub fn options(mut self, options: &[&'static str]) -> Self {
+        self.setup.options.extend(options);
+        self
+    }
+
+    /// Leaves the test to `make test-full`.
+    pub fn full_only(mut self) -> Self {
+        self.full_only = true;
+        self
+    }
+
+    fn new(name: String, body: Body) -> Self {
+        Self {
+            name,
+            setup: Setup {
+                nodes: 2,
+                options: Vec::new(),
+            },
+            full_only: false,
+            body,
+        }
+    }
+
+    fn into_trial(self) -> Trial {
+        let Self {
+            name,
+            setup,
+            full_only,
+            body,
+        } = self;
+        let run = move || {
+            // A test that panics drops the cluster, so the next one starts afresh.
+            let idle = IDLE.lock().unwrap().take();
+            match body {
+                Body::Alone(body) => {
+                    drop(idle);
+                    body();
+                }
+                Body::Shared(body) => {
+                    let cluster = match idle.filter(|(booted_with, _)| *booted_with == setup) {
+                        Some((_, cluster)) => cluster,
+                        None => Cluster::boot(setup.nodes, &setup.options),
+                    };
+                    body(&cluster);
+                    // Kernel splats are the only lines of a console that hcasim repeats.
+                    let messages = cluster.session.stderr();
+                    assert!(
+                        !messages.contains(": [ "),
+                        "a kernel complained:\n{messages}"
+                    );
+                    *IDLE.lock().unwrap() = Some((setup, cluster));
+                }
+            }
+            Ok(())
+        };
+        Trial::test(name, run).with_ignored_flag(full_only)
+    }
+}
+
+static IDLE: Mutex<Option<(Setup, Cluster)>> = Mutex::new(None);
+
+pub fn run(mut tests: Vec<Test>) -> ExitCode {
+    tests.sort_by_key(|test| (matches!(test.body, Body::Alone(_)), test.setup.clone()));
+    let arguments = Arguments {
+        test_threads: Some(1),
+        ..Arguments::from_args()
+    };
+    let trials = tests.into_iter().map(Test::into_trial).collect();
+    let conclusion = libtest_mimic::run(&arguments, trials);
+    IDLE.lock().unwrap().take();
+    conclusion.exit_code()
+}
