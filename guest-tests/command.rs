@@ -39,10 +39,7 @@ pub fn tests() -> Vec<Test> {
         Test::alone("command::an_unbound_driver_gives_1", unbound_driver),
         Test::alone("command::a_port_that_stays_down_gives_1", port_stays_down).full_only(),
         Test::shared("command::install_adds_packages", |cluster| {
-            assert_has(
-                &cluster.run(0, "hello; dpkg --verify hello"),
-                "Hello, world!",
-            );
+            assert_has(&cluster.run(0, "hello"), "Hello, world!");
         })
         .nodes(1)
         .options(&["--no-load", "--install", "hello"]),

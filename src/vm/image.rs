@@ -67,7 +67,7 @@ impl Image {
             })
             .context("cannot build the guest image")?;
         let mut image = Self {
-            kernel: base.join("vmlinuz"),
+            kernel: base.join("vmlinux"),
             boot_archive: base.join("boot.cpio"),
             disks: vec![base.join("root.erofs")],
         };

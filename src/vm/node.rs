@@ -16,9 +16,10 @@ use super::protocol::{Order, Report};
 use super::{Guests, card_arguments, initramfs, network, qemu};
 
 /// `loglevel` lets splats through, and little else. An oops ends the node, where it would leave a
-/// command hanging. The timer check and the TSC watchdog misfire on a busy host.
+/// command hanging. The timer check and the TSC watchdog misfire on a busy host. The rest is
+/// for speed.
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=5 printk.time=1 oops=panic no_timer_check \
-                                tsc=reliable mitigations=off cryptomgr.notests";
+                                tsc=reliable mitigations=off cryptomgr.notests noreplace-smp";
 
 #[derive(Debug)]
 pub enum Event {

@@ -3,7 +3,19 @@
 set -euo pipefail
 
 release=$(ls /usr/lib/modules)
-mv "/boot/vmlinuz-$release" /tmp/vmlinuz
+vmlinuz=/boot/vmlinuz-$release
+
+# Prints the number of $2 bytes at offset $1 of the x86 boot header.
+header() {
+    od -An -j "$1" -N "$2" -t "u$2" "$vmlinuz"
+}
+
+# QEMU can enter the unpacked kernel directly, which saves an emulated CPU more than a second.
+# The fields are setup_sects, payload_offset and payload_length; the payload ends with its size.
+dd if="$vmlinuz" iflag=skip_bytes,count_bytes bs=1M status=none \
+    skip=$((($(header 0x1f1 1) + 1) * 512 + $(header 0x248 4))) count=$(($(header 0x24c 4) - 4)) |
+    unzstd >/tmp/vmlinux
+rm "$vmlinuz"
 
 # Prints the files of the named modules and of all that they need, in load order.
 module_files() {
@@ -24,6 +36,10 @@ for file in $(module_files "${early[@]}"); do
     echo "/modules/${file##*/}" >>/tmp/boot/modules/order
 done
 (cd /tmp/boot && find . | busybox cpio -o -H newc >/tmp/boot.cpio)
+
+# mmdebstrap takes away its guards against starting services only after the image is made.
+rm /usr/sbin/policy-rc.d
+mv /usr/sbin/start-stop-daemon{.REAL,}
 
 apt-get clean
 rm -rf /var/lib/apt/lists/* /etc/resolv.conf /etc/hostname

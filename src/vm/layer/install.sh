@@ -15,13 +15,8 @@ paths() {
 cd /
 paths -true >/tmp/before
 apt-get update --error-on=any
-
-# The host is no place to start the packages' services.
-printf '#!/bin/sh\nexit 101\n' >/usr/sbin/policy-rc.d
-chmod +x /usr/sbin/policy-rc.d
 # Without Pattern-Only, apt takes an unknown name with a dot in it for a regular expression.
 apt-get install --yes --no-install-recommends -o APT::Cmd::Pattern-Only=true -- "$@"
-rm /usr/sbin/policy-rc.d
 
 mkdir /tmp/layer
 paths -cnewer /tmp/before >/tmp/changed

@@ -9,9 +9,16 @@ cd "$1"
 ln -s "$2" base.erofs
 shift 2
 
+# As root, mmdebstrap's default would leave its mounts on the host if it failed.
+mode=auto
+if unshare --mount true 2>/dev/null; then
+    mode=unshare
+fi
+
+# mmdebstrap keeps the packages' services from starting while its hooks run.
 # shellcheck disable=SC2016 # mmdebstrap expands $1.
 TMPDIR=${TMPDIR:-/var/tmp} INSTALL=$install PACKAGES="$*" mmdebstrap \
-    --variant=custom --architectures=amd64 --format=null --skip=update,cleanup \
+    --mode="$mode" --variant=custom --architectures=amd64 --format=null --skip=update,cleanup \
     --setup-hook='upload base.erofs /base.erofs' \
     --setup-hook='fsck.erofs --extract="$1" --overwrite --preserve "$1/base.erofs"' \
     --customize-hook='chroot "$1" bash -c "$INSTALL" install $PACKAGES' \
