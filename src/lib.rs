@@ -5,3 +5,5 @@ pub mod daemon;
 pub mod dma;
 pub mod fabric;
 pub mod hca;
+mod ib;
+mod packet;

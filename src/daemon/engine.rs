@@ -96,10 +96,11 @@ impl Engine {
     /// One bounded turn for every guest and for the fabric. Returns whether more work is likely.
     fn turn(&mut self) -> bool {
         let mut busy = false;
+        let now = self.start.elapsed();
+        self.fabric.set_time(now);
         for guest in &mut self.guests {
             busy |= guest.attempt(&mut self.fabric, Link::run_commands);
         }
-        let now = self.start.elapsed();
         busy |= self.fabric.advance(now);
         for guest in &mut self.guests {
             guest.attempt(&mut self.fabric, Link::send_interrupts);

@@ -23,7 +23,7 @@ struct Region {
     host: usize,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Mapping {
     regions: Vec<Region>,
     /// Keeps every `Region::host` mapped.
@@ -33,7 +33,7 @@ struct Mapping {
 /// A guest's RAM by bus address. Clones share it and keep it mapped.
 /// The default has no RAM, so every access faults.
 #[derive(Clone, Debug, Default)]
-pub struct DmaSpace(Arc<Mapping>);
+pub struct DmaSpace(Option<Arc<Mapping>>);
 
 impl DmaSpace {
     /// Reaches every region of `memory` that is mapped for reading and writing.
@@ -48,10 +48,10 @@ impl DmaSpace {
                 host: region.as_ptr().expose_provenance(),
             })
             .collect();
-        Self(Arc::new(Mapping {
+        Self(Some(Arc::new(Mapping {
             regions,
             _memory: memory,
-        }))
+        })))
     }
 
     /// `len` zeroed bytes at address 0, for driving a card with no VM.
@@ -61,13 +61,13 @@ impl DmaSpace {
     }
 
     pub(super) fn is_same(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
     }
 
     /// The host address of `address`, and how many bytes follow it in its region.
     #[inline]
     fn locate(&self, address: u64) -> Option<(usize, usize)> {
-        self.0.regions.iter().find_map(|region| {
+        self.0.as_ref()?.regions.iter().find_map(|region| {
             let offset = usize::try_from(address.checked_sub(region.start)?).ok()?;
             (offset < region.len).then(|| (region.host + offset, region.len - offset))
         })

@@ -1,12 +1,44 @@
 //! The card. It does no I/O: register accesses, packets and the time go in;
 //! interrupts, packets and a deadline come out.
 
+mod abi;
+mod cmd;
+mod counters;
+mod cq;
+mod eq;
+mod icm;
+mod memory;
 mod pci;
+pub(crate) mod port;
 mod profile;
+mod qp;
+mod registers;
+mod resources;
+mod ring;
+mod rq;
+mod schedule;
+mod signals;
+mod srq;
+mod steering;
+mod table;
+mod tpt;
+mod transport;
+mod violation;
 
-use crate::dma::DmaSpace;
+use rustc_hash::FxHashMap;
+
+use crate::dma::{DmaSpace, ScatterList};
+use abi::Hcr;
+use cmd::Phase;
 use pci::ConfigSpace;
+use port::{Identity, Node};
 pub(crate) use profile::Profile;
+use qp::QpTable;
+use resources::Resources;
+use steering::Steering;
+pub use violation::Violation;
+
+pub(crate) const PORTS: u8 = 2;
 
 /// A PCI function of the card.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -20,56 +52,125 @@ impl Function {
 /// What the card asks its VMM to signal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Interrupt {
+    /// One MSI-X message. The VMM keeps the table and the masks.
     Msix { function: Function, vector: u16 },
+    /// A new level of the INTx pin.
     Intx { function: Function, asserted: bool },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Violation {}
-
-/// One ConnectX-3.
+/// One ConnectX-3. A [`Fabric`](crate::fabric::Fabric) makes it and moves its packets.
 pub struct Hca {
     profile: Profile,
     guid: u64,
     config: ConfigSpace,
-    memory: Option<DmaSpace>,
+    ram: DmaSpace,
+    phase: Phase,
+    hcr: Hcr,
+    /// The first half of a CQ doorbell, by UAR.
+    cq_doorbells: FxHashMap<u32, u32>,
+    /// What the driver last heard of each port.
+    active: [bool; PORTS as usize],
+    qps: QpTable,
+    steering: Steering,
+    res: Resources,
 }
 
 impl Hca {
     pub(crate) fn new(profile: Profile, guid: u64) -> Self {
-        Self {
-            config: ConfigSpace::new(&profile.pci, guid),
-            profile,
+        let identity = Identity {
             guid,
-            memory: None,
+            vendor_oui: profile.firmware.vendor_oui,
+            device_id: profile.pci.device_id,
+            description: &profile.firmware.node_description,
+            capability_mask: profile.firmware.port_capability_mask,
+        };
+        Self {
+            guid,
+            config: ConfigSpace::new(&profile.pci, guid),
+            ram: DmaSpace::default(),
+            phase: Phase::Reset,
+            hcr: Hcr::default(),
+            cq_doorbells: FxHashMap::default(),
+            active: [false; _],
+            qps: QpTable::default(),
+            steering: Steering::default(),
+            res: Resources::new(&profile, Node::channel_adapter(&identity, PORTS)),
+            profile,
         }
     }
-    pub fn set_memory(&mut self, _function: Function, memory: DmaSpace) {
-        self.memory = Some(memory);
+
+    /// Gives a function its guest's RAM, or a changed map of it.
+    pub fn set_memory(&mut self, function: Function, memory: DmaSpace) {
+        if function == Function::PF {
+            self.ram = memory;
+            self.res.target = ScatterList::default();
+            self.apply_config();
+        }
     }
+
+    /// The guest has gone: the card forgets everything, lets go of the RAM, and its links fall.
     pub fn power_off(&mut self) {
+        self.ram = DmaSpace::default();
         self.reset();
-        self.memory = None;
+        self.res.signals = signals::Signals::default();
     }
+
+    /// A PCI reset, as when the guest reboots. The card keeps only its RAM.
     pub fn reset(&mut self) {
         self.config = ConfigSpace::new(&self.profile.pci, self.guid);
+        self.restart_firmware();
     }
-    pub fn config_read(&mut self, _function: Function, offset: u16, data: &mut [u8]) {
-        self.config.read(offset, data);
+
+    /// What the reset register does. Config space is left alone, since the driver restores only part of it.
+    fn restart_firmware(&mut self) {
+        let old = std::mem::replace(self, Self::new(self.profile.clone(), self.guid));
+        (self.config, self.ram, self.res.signals) = (old.config, old.ram, old.res.signals);
+        self.res.schedule.now = old.res.schedule.now;
+        self.res.signals.cancel_interrupts();
+        self.apply_config();
     }
-    pub fn config_write(&mut self, _function: Function, offset: u16, data: &[u8]) {
-        self.config.write(offset, data);
+
+    fn apply_config(&mut self) {
+        self.res.memory.pf = if self.config.bus_master() {
+            self.ram.clone()
+        } else {
+            DmaSpace::default()
+        };
+        self.res.signals.msix_enabled = self.config.msix_enabled();
     }
-    /// No registers yet: reads float high, as from a card with no firmware.
-    pub fn bar_read(&mut self, _function: Function, _bar: u8, _offset: u64, data: &mut [u8]) {
-        data.fill(0xff);
+
+    /// Reads config space. Only the PF exists; any other function reads as all ones.
+    pub fn config_read(&mut self, function: Function, offset: u16, data: &mut [u8]) {
+        self.config.set_interrupt_status(self.res.signals.intx);
+        match function {
+            Function::PF => self.config.read(offset, data),
+            _ => data.fill(0xff),
+        }
     }
-    pub fn bar_write(&mut self, _function: Function, _bar: u8, _offset: u64, _data: &[u8]) {}
+
+    /// Writes config space.
+    pub fn config_write(&mut self, function: Function, offset: u16, data: &[u8]) {
+        if function == Function::PF && self.config.write(offset, data) {
+            self.reset();
+        }
+        self.apply_config();
+    }
+
+    /// The next interrupt to signal. Call it until it gives `None`, after writes and after each turn.
     pub fn pop_interrupt(&mut self) -> Option<Interrupt> {
-        None
+        self.res.signals.pop_interrupt()
     }
+
+    /// The oldest violation not yet collected. The card keeps at most 64.
     pub fn pop_violation(&mut self) -> Option<Violation> {
-        None
+        self.res.signals.pop_violation()
+    }
+
+    fn is_open(&self) -> bool {
+        self.phase == Phase::Open
+    }
+
+    pub(crate) fn node(&mut self) -> &mut Node {
+        &mut self.res.node
     }
 }

@@ -1,0 +1,76 @@
+//! Which port is plugged into which.
+
+use crate::hca::PORTS;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Device {
+    Card(usize),
+    Switch(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct End {
+    pub device: Device,
+    pub port: u8,
+}
+
+impl End {
+    pub fn card(node: usize, port: u8) -> Self {
+        Self {
+            device: Device::Card(node),
+            port,
+        }
+    }
+
+    pub fn switch(index: usize, port: u8) -> Self {
+        Self {
+            device: Device::Switch(index),
+            port,
+        }
+    }
+}
+
+pub(super) struct Cables {
+    /// By device, cards first, and then by port number.
+    other_ends: Vec<Vec<Option<End>>>,
+    cards: usize,
+    count: usize,
+}
+
+impl Cables {
+    pub fn new(cards: usize, switches: &[u8]) -> Self {
+        let ports = std::iter::repeat_n(PORTS, cards).chain(switches.iter().copied());
+        Self {
+            other_ends: ports
+                .map(|ports| vec![None; usize::from(ports) + 1])
+                .collect(),
+            cards,
+            count: 0,
+        }
+    }
+
+    #[inline]
+    fn row(&self, device: Device) -> usize {
+        match device {
+            Device::Card(node) => node,
+            Device::Switch(index) => self.cards + index,
+        }
+    }
+
+    pub fn connect(&mut self, a: End, b: End) {
+        for (near, far) in [(a, b), (b, a)] {
+            let row = self.row(near.device);
+            self.other_ends[row][usize::from(near.port)] = Some(far);
+        }
+        self.count += 1;
+    }
+
+    #[inline]
+    pub fn other_end(&self, end: End) -> Option<End> {
+        *self.other_ends[self.row(end.device)].get(usize::from(end.port))?
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+}

@@ -1,0 +1,108 @@
+//! What the card writes into event and completion queues. Bit 7 of the last
+//! byte is the owner bit, which `Ring` looks after.
+
+use open_enum::open_enum;
+
+use crate::ib::Lid;
+use crate::ib::layout::{layout, values};
+
+values!(EventType, Syndrome);
+
+/// `device.h`, `enum mlx4_event`.
+#[open_enum]
+#[derive(Clone, Copy, Debug)]
+#[repr(u8)]
+pub enum EventType {
+    Completion = 0x00,
+    PathMigrated = 0x01,
+    CommunicationEstablished = 0x02,
+    SqDrained = 0x03,
+    CqError = 0x04,
+    QpFatal = 0x05,
+    PathMigrationFailed = 0x07,
+    PortChange = 0x09,
+    Command = 0x0a,
+    InvalidRequest = 0x10,
+    AccessError = 0x11,
+    SrqFatal = 0x12,
+    LastWqeReached = 0x13,
+    SrqLimit = 0x14,
+}
+
+/// `cq.h`, `MLX4_CQE_SYNDROME_*`.
+#[open_enum]
+#[derive(Clone, Copy, Debug)]
+#[repr(u8)]
+pub enum Syndrome {
+    LocalLength = 0x01,
+    LocalQpOperation = 0x02,
+    LocalProtection = 0x04,
+    Flush = 0x05,
+    MemoryManagement = 0x06,
+    BadResponse = 0x10,
+    LocalAccess = 0x11,
+    RemoteInvalidRequest = 0x12,
+    RemoteAccess = 0x13,
+    RemoteOperation = 0x14,
+    RetryExceeded = 0x15,
+    RnrRetryExceeded = 0x16,
+}
+
+/// `device.h`. A send CQE repeats its WQE's opcode instead.
+pub mod cqe_opcode {
+    pub const WRITE_WITH_IMMEDIATE: u8 = 0x00;
+    pub const SEND: u8 = 0x01;
+    pub const SEND_WITH_IMMEDIATE: u8 = 0x02;
+    pub const SEND_WITH_INVALIDATE: u8 = 0x03;
+    pub const RESIZE: u8 = 0x16;
+    pub const ERROR: u8 = 0x1e;
+}
+
+layout! {
+    /// `device.h`, `struct mlx4_eqe`.
+    Eqe[32] {
+        TYPE: EventType = at(1);
+        SUBTYPE: u8 = at(3);
+        /// Of the QP, CQ or SRQ.
+        NUMBER: u32 = at(4);
+        TOKEN: u16 = at(6);
+        PORT: u8 = byte(12, 7, 4);
+        /// A command's status, or why a CQ failed.
+        STATUS: u8 = at(15);
+        OUT_PARAM: u64 = at(16);
+    }
+
+    /// `cq.h`: `struct mlx4_cqe`, with the error and timestamp forms over it.
+    Cqe[32] {
+        QPN: u32 = wide(0x01, 3);
+        /// Immediate data, the invalidated key, or the P_Key index.
+        IMMEDIATE: u32 = at(0x04);
+        GRH: bool = byte(0x08, 7, 7);
+        PATH_BITS: u8 = byte(0x08, 6, 0);
+        /// The SRQ's number on an XRC QP.
+        SOURCE_QPN: u32 = wide(0x09, 3);
+        SL: u8 = byte(0x0c, 7, 4);
+        SLID: Lid = at(0x0e);
+        TIMESTAMP_HIGH: u64 = wide(0x0c, 4);
+        IP_OK: bool = word(0x10, 28, 28);
+        UDP: bool = word(0x10, 27, 27);
+        TCP: bool = word(0x10, 26, 26);
+        IPV6: bool = word(0x10, 24, 24);
+        IPV4: bool = word(0x10, 22, 22);
+        L4_OK: bool = word(0x10, 2, 2);
+        BYTE_COUNT: u32 = at(0x14);
+        WQE_INDEX: u32 = wide(0x18, 2);
+        CHECKSUM: u16 = at(0x1a);
+        SYNDROME: Syndrome = at(0x1b);
+        TIMESTAMP_LOW: u64 = wide(0x1d, 2);
+        IS_SEND: bool = byte(0x1f, 6, 6);
+        OPCODE: u8 = byte(0x1f, 4, 0);
+    }
+}
+
+impl Eqe {
+    pub const PORT_DOWN: u8 = 1;
+    pub const PORT_ACTIVE: u8 = 4;
+    pub const CQ_OVERRUN: u8 = 1;
+    pub const CQ_ACCESS_VIOLATION: u8 = 2;
+}

@@ -1,0 +1,128 @@
+//! Segments of work queue entries: `qp.h`, `struct mlx4_wqe_*`.
+
+use open_enum::open_enum;
+
+use crate::ib::Lid;
+use crate::ib::layout::{layout, values};
+
+values!(WqeOpcode);
+
+/// The size field holds 63 units of 16 bytes.
+pub const MAX_SEND_WQE: u16 = 1008;
+pub const MAX_RECEIVE_WQE: u16 = 512;
+/// Ends a receive's scatter list.
+pub const INVALID_LKEY: u32 = 0x100;
+
+/// `device.h`, `MLX4_OPCODE_*`.
+#[open_enum]
+#[derive(Clone, Copy, Debug)]
+#[repr(u8)]
+pub enum WqeOpcode {
+    Nop = 0x00,
+    SendWithInvalidate = 0x01,
+    Write = 0x08,
+    WriteWithImmediate = 0x09,
+    Send = 0x0a,
+    SendWithImmediate = 0x0b,
+    Lso = 0x0e,
+    Read = 0x10,
+    CompareSwap = 0x11,
+    FetchAdd = 0x12,
+    MaskedCompareSwap = 0x14,
+    MaskedFetchAdd = 0x15,
+    BindWindow = 0x18,
+    FastRegister = 0x19,
+    LocalInvalidate = 0x1b,
+}
+
+layout! {
+    /// With `struct mlx4_wqe_mlx_seg` over it.
+    ControlSegment[16] {
+        OPCODE: WqeOpcode = byte(3, 4, 0);
+        FENCE: bool = byte(7, 6, 6);
+        /// In units of 16 bytes.
+        SIZE: u8 = byte(7, 5, 0);
+        XRC_SRQN: u32 = wide(8, 3);
+        /// MLX only: the source LID in the WQE is the whole LID.
+        SOURCE_LID_GIVEN: bool = word(8, 16, 16);
+        L4_CHECKSUM: bool = word(8, 5, 5);
+        IP_CHECKSUM: bool = word(8, 4, 4);
+        SIGNALLED: bool = word(8, 3, 2);
+        SOLICITED: bool = word(8, 1, 1);
+        FORCE_LOOPBACK: bool = word(8, 0, 0);
+        /// Or the key to invalidate.
+        IMMEDIATE: u32 = at(12);
+    }
+
+    /// Starts with `device.h`, `struct mlx4_av`.
+    DatagramSegment[48] {
+        FORCE_LOOPBACK: bool = byte(0, 7, 7);
+        PORT: u8 = byte(0, 1, 0);
+        GRH: bool = byte(5, 7, 7);
+        PATH_BITS: u8 = byte(5, 6, 0);
+        DLID: Lid = at(6);
+        GID_INDEX: u8 = byte(9, 6, 0);
+        HOP_LIMIT: u8 = at(11);
+        SL: u8 = byte(12, 7, 4);
+        TCLASS_FLOW_LABEL: u32 = word(12, 27, 0);
+        DGID_PREFIX: u64 = at(16);
+        DGID_GUID: u64 = at(24);
+        DEST_QP: u32 = wide(33, 3);
+        QKEY: u32 = at(36);
+    }
+
+    /// The header follows.
+    LsoSegment[4] {
+        MSS: u16 = at(0);
+        HEADER_SIZE: u16 = at(2);
+    }
+
+    RemoteAddressSegment[16] {
+        ADDRESS: u64 = at(0);
+        RKEY: u32 = at(8);
+    }
+
+    /// A masked compare-and-swap has a second one, with the masks.
+    AtomicSegment[16] {
+        SWAP_ADD: u64 = at(0);
+        COMPARE: u64 = at(8);
+    }
+
+    BindSegment[32] {
+        /// As in an MPT.
+        RIGHTS: u8 = word(0, 31, 27);
+        TYPE_2: bool = word(4, 31, 31);
+        ZERO_BASED: bool = word(4, 30, 30);
+        NEW_RKEY: u32 = at(8);
+        LKEY: u32 = at(12);
+        ADDRESS: u64 = at(16);
+        LENGTH: u64 = at(24);
+    }
+
+    FastRegisterSegment[48] {
+        /// As in an MPT.
+        RIGHTS: u8 = word(0, 31, 27);
+        KEY: u32 = at(4);
+        PAGE_LIST: u64 = at(8);
+        START: u64 = at(16);
+        LENGTH: u64 = at(24);
+        PAGE_SHIFT: u8 = byte(39, 5, 0);
+    }
+
+    LocalInvalidateSegment[32] {
+        KEY: u32 = at(8);
+    }
+
+    /// An inline segment has data in place of the key and the address.
+    DataSegment[16] {
+        INLINE: bool = word(0, 31, 31);
+        BYTE_COUNT: u32 = word(0, 30, 0);
+        LKEY: u32 = at(4);
+        ADDRESS: u64 = at(8);
+    }
+
+    /// `srq.h`, `struct mlx4_wqe_srq_next_seg`.
+    SrqNextSegment[16] {
+        NEXT: u32 = wide(2, 2);
+    }
+}

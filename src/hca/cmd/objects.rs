@@ -1,0 +1,163 @@
+//! Commands for queues, keys and multicast groups: mailboxes in, and their owners' work.
+
+use super::{Outcome, owner};
+use crate::hca::Hca;
+use crate::hca::abi::{Hcr, Opcode, QpContext, QpMailbox, QpState, Status};
+use crate::hca::qp::Qp;
+use crate::ib::{Gid, Layout};
+
+impl Hca {
+    pub(super) fn mpt_command(&mut self, command: &Hcr) -> Outcome {
+        let index = command.get(Hcr::IN_MODIFIER);
+        match command.get(Hcr::OPCODE) {
+            Opcode::Sw2HwMpt => {
+                let entry = self.inbox(command)?;
+                self.res.sw2hw_mpt(owner(command)?, index, entry)?;
+            }
+            Opcode::Hw2SwMpt => {
+                let entry = self.res.hw2sw_mpt(index)?;
+                // Modifier 1 says that there is no mailbox.
+                if command.get(Hcr::OP_MODIFIER) == 0 {
+                    return self.reply(command, &entry);
+                }
+            }
+            _ => self.res.sync_tpt()?,
+        }
+        Ok(None)
+    }
+
+    pub(super) fn eq_command(&mut self, command: &Hcr) -> Outcome {
+        let eqn = u8::try_from(command.get(Hcr::NUMBER)).or(Err(Status::BadIndex))?;
+        match command.get(Hcr::OPCODE) {
+            Opcode::Sw2HwEq => {
+                let context = self.inbox(command)?;
+                self.res.sw2hw_eq(owner(command)?, eqn, &context)?;
+            }
+            Opcode::MapEq => {
+                self.res
+                    .eqs
+                    .map(eqn, command.get(Hcr::IN_PARAM), command.get(Hcr::FLAG))?
+            }
+            _ => self.res.eqs.hw2sw(eqn)?,
+        }
+        Ok(None)
+    }
+
+    pub(super) fn cq_command(&mut self, command: &Hcr) -> Outcome {
+        let cqn = command.get(Hcr::NUMBER);
+        if command.get(Hcr::OPCODE) == Opcode::Hw2SwCq {
+            return self.res.hw2sw_cq(cqn).map(|()| None);
+        }
+        let context = self.inbox(command)?;
+        match (command.get(Hcr::OPCODE), command.get(Hcr::OP_MODIFIER)) {
+            (Opcode::Sw2HwCq, 0) => self.res.sw2hw_cq(owner(command)?, cqn, context)?,
+            (Opcode::ModifyCq, 0) => self.res.resize_cq(cqn, &context)?,
+            (Opcode::ModifyCq, 1) => self.res.moderate_cq(cqn, &context)?,
+            _ => return Err(Status::BadParam),
+        }
+        Ok(None)
+    }
+
+    pub(super) fn srq_command(&mut self, command: &Hcr) -> Outcome {
+        let srqn = command.get(Hcr::NUMBER);
+        match command.get(Hcr::OPCODE) {
+            Opcode::Sw2HwSrq => {
+                let context = self.inbox(command)?;
+                self.res.sw2hw_srq(owner(command)?, srqn, context)?;
+            }
+            Opcode::QuerySrq => {
+                let context = self.res.srqs.named(srqn)?.context;
+                return self.reply(command, &context);
+            }
+            Opcode::ArmSrq => self.res.arm_srq(srqn, command.get(Hcr::IN_PARAM))?,
+            _ => return self.res.srqs.remove(srqn).map(|_| None),
+        }
+        Ok(None)
+    }
+
+    pub(super) fn multicast_command(&mut self, command: &Hcr) -> Outcome {
+        let index = command.get(Hcr::IN_MODIFIER);
+        match (command.get(Hcr::OPCODE), command.get(Hcr::OP_MODIFIER)) {
+            (Opcode::MgidHash, _) => {
+                let [prefix, guid] = self.inbox::<[[u8; 8]; 2]>(command)?.map(u64::from_be_bytes);
+                Ok(Some(self.steering.hash(Gid { prefix, guid }).into()))
+            }
+            (Opcode::ReadMcg, _) => {
+                let entry = self.steering.read(index)?;
+                self.reply(command, &entry[..])
+            }
+            (_, 0) => {
+                let mut entry = vec![0; self.steering.entry_size];
+                self.read_inbox(command, &mut entry)?;
+                self.steering.write(index, &entry).map(|()| None)
+            }
+            // The promiscuous lists are for Ethernet ports.
+            _ => Err(Status::BadParam),
+        }
+    }
+
+    pub(super) fn qp_command(&mut self, command: &Hcr) -> Outcome {
+        let qpn = command.get(Hcr::NUMBER);
+        match command.get(Hcr::OPCODE) {
+            Opcode::ConfSpecialQp => self.qps.special_base = Some(qpn).filter(|&base| base != 0),
+            Opcode::Rst2InitQp => {
+                let (context, _) = self.qp_inbox(command)?;
+                let mut qp = Qp::new(qpn, owner(command)?);
+                qp.initialise(&self.res, context)?;
+                self.qps.insert(qp)?;
+            }
+            Opcode::ToErrQp => match self.qps.get_mut(qpn) {
+                Some(qp) => qp.abort(&mut self.res),
+                None => {
+                    let mut qp = Qp::new(qpn, owner(command)?);
+                    qp.context = self
+                        .qp_inbox(command)?
+                        .0
+                        .with(QpContext::STATE, QpState::Error);
+                    self.qps.insert(qp)?;
+                }
+            },
+            Opcode::ToRstQp => {
+                if let Some(qp) = self.qps.remove(qpn) {
+                    qp.destroy(&mut self.res);
+                }
+            }
+            _ => {
+                let mut mailbox = QpMailbox::default();
+                mailbox.put(
+                    QpMailbox::CONTEXT,
+                    &self
+                        .qps
+                        .get_mut(qpn)
+                        .map(|qp| qp.query())
+                        .unwrap_or_default(),
+                );
+                return self.reply(command, &mailbox);
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn qp_transition(&mut self, command: &Hcr) -> Outcome {
+        let (context, chosen) = self.qp_inbox(command)?;
+        let qp = self
+            .qps
+            .get_mut(command.get(Hcr::NUMBER))
+            .ok_or(Status::BadQpState)?;
+        qp.transition(
+            &mut self.res,
+            command.get(Hcr::OPCODE),
+            (&context, chosen),
+            command.get(Hcr::FLAG),
+        )?;
+        Ok(None)
+    }
+
+    fn qp_inbox(&mut self, command: &Hcr) -> Result<(QpContext, u32), Status> {
+        let mailbox: QpMailbox = self.inbox(command)?;
+        Ok((
+            mailbox.part(QpMailbox::CONTEXT),
+            mailbox.get(QpMailbox::OPTPAR),
+        ))
+    }
+}

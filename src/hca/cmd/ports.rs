@@ -1,0 +1,99 @@
+//! Commands for the ports and their management agents.
+
+use super::Outcome;
+use crate::hca::abi::{Eqe, EventType, Hcr, Opcode, SetPort, Status};
+use crate::hca::port::Arrival;
+use crate::hca::{Hca, PORTS};
+use crate::ib::attributes::{PortInfo, PortState};
+use crate::ib::mad::{self, Mad};
+use crate::ib::{Layout, Lid, Mtu};
+
+/// MAD_IFC's op modifier.
+const IGNORE_M_KEY: u8 = 1;
+
+impl Hca {
+    pub(super) fn port_number(&self, number: u8) -> Result<u8, Status> {
+        self.res
+            .node
+            .has_port(number)
+            .then_some(number)
+            .ok_or(Status::BadParam)
+    }
+
+    pub(super) fn power_port(&mut self, command: &Hcr) -> Outcome {
+        let port = self.port_number(command.get(Hcr::INDEX))?;
+        self.res
+            .node
+            .set_powered(port, command.get(Hcr::OPCODE) == Opcode::InitPort);
+        Ok(None)
+    }
+
+    pub(super) fn set_port(&mut self, command: &Hcr) -> Outcome {
+        let number = self.port_number(command.get(Hcr::INDEX))?;
+        // Other modifiers are for Ethernet ports.
+        if command.get(Hcr::OP_MODIFIER) != 0 {
+            return Err(Status::BadParam);
+        }
+        let settings: SetPort = self.inbox(command)?;
+        let port = &mut self.res.node[number];
+        let mut info = port.info;
+        if settings.get(SetPort::CHANGE_MTU_CAP) {
+            let mtu = Mtu::from_code(settings.get(SetPort::MTU_CAP)).ok_or(Status::BadParam)?;
+            info.set(PortInfo::MTU_CAP, mtu.code());
+        }
+        if settings.get(SetPort::CHANGE_VL_CAP) {
+            let code = (1..)
+                .zip([1, 2, 4, 8])
+                .find(|&(_, vls)| vls == settings.get(SetPort::VLS));
+            info.set(PortInfo::VL_CAP, code.ok_or(Status::ExceedLim)?.0);
+        }
+        if settings.get(SetPort::RESET_QKEY_VIOLATIONS) {
+            info.set(PortInfo::Q_KEY_VIOLATIONS, 0);
+        }
+        port.info = info;
+        port.set_capability_mask(settings.get(SetPort::CAPABILITY_MASK));
+        Ok(None)
+    }
+
+    pub(super) fn set_node(&mut self, command: &Hcr) -> Outcome {
+        self.res.node.description = self.inbox(command)?;
+        Ok(None)
+    }
+
+    /// Every MAD goes up to the host through QP0 or QP1. The host then asks the
+    /// card's agents with this, and sends the reply itself.
+    pub(super) fn mad_ifc(&mut self, command: &Hcr) -> Outcome {
+        let arrival = Arrival {
+            port: self.port_number(command.get(Hcr::INDEX))?,
+            slid: Lid(command.get(Hcr::SLID)),
+            check_m_key: command.get(Hcr::OP_MODIFIER) & IGNORE_M_KEY == 0,
+            now: self.res.schedule.now,
+        };
+        let mut mad: Mad = self.inbox(command)?;
+        if !self.res.node.answer(&arrival, &mut mad, |_, _| {
+            Err(mad::Status::UnsupportedAttribute)
+        }) {
+            return Err(Status::BadPkt);
+        }
+        self.report_port_changes();
+        self.reply(command, &mad)
+    }
+
+    /// A port counts as up for the driver only once the SM has made it active.
+    pub(crate) fn report_port_changes(&mut self) {
+        for (port, reported) in (1..=PORTS).zip(&mut self.active) {
+            let active = self.res.node[port].state() == PortState::Active;
+            if std::mem::replace(reported, active) != active {
+                let subtype = if active {
+                    Eqe::PORT_ACTIVE
+                } else {
+                    Eqe::PORT_DOWN
+                };
+                let eqe = Eqe::default()
+                    .with(Eqe::TYPE, EventType::PortChange)
+                    .with(Eqe::SUBTYPE, subtype);
+                self.res.raise_event(eqe.with(Eqe::PORT, port));
+            }
+        }
+    }
+}

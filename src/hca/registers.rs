@@ -1,0 +1,136 @@
+//! The two BARs: the card's registers, and the doorbell pages.
+
+use super::abi::{Hcr, QpContext};
+use super::cq::Arm;
+use super::eq::INDEX_MASK;
+use super::pci::BAR2_SIZE;
+use super::{Function, Hca, Violation};
+use crate::ib::Layout;
+
+// Fixed in the driver.
+const HCR: u64 = 0x8_0680;
+const HCR_CONTROL: u64 = HCR + 0x18;
+const RESET: u64 = 0xf_0010;
+// Told to the driver by QUERY_FW. These are a real card's.
+pub(super) const ERROR_BUFFER: u64 = 0x1_f020;
+pub(super) const CLOCK: u64 = 0x7_8f50;
+pub(super) const CLEAR_INTERRUPT: u64 = 0xf_0058;
+
+const PAGE_SIZE: u64 = 4096;
+/// BAR2 holds the UAR pages, and then a BlueFlame page for each.
+const UARS: u64 = BAR2_SIZE / 2 / PAGE_SIZE;
+const SEND_DOORBELL: u64 = 0x14;
+const CQ_DOORBELL: u64 = 0x20;
+const CQ_DOORBELL_INDEX: u64 = 0x24;
+const EQ_DOORBELLS: u64 = 0x800;
+pub(super) const LOG_BLUEFLAME_SIZE: u8 = 9;
+/// A WQE is copied to either half of a BlueFlame register.
+const BLUEFLAME_BUFFER: u64 = 1 << (LOG_BLUEFLAME_SIZE - 1);
+
+impl Hca {
+    /// Reads from a BAR. Only the PF exists; any other function reads as all ones.
+    pub fn bar_read(&mut self, function: Function, bar: u8, offset: u64, data: &mut [u8]) {
+        for (step, byte) in (0..).zip(data) {
+            let at = offset.wrapping_add(step);
+            let within = |start: u64, bytes: &[u8]| {
+                bytes
+                    .get(usize::try_from(at.checked_sub(start)?).ok()?)
+                    .copied()
+            };
+            *byte = match (function, bar) {
+                // Zero also means that ownership and the semaphore are free, and that there is no fatal error.
+                (Function::PF, 0) => within(HCR, &self.hcr.0)
+                    .or(within(CLOCK, &self.res.clock().to_be_bytes()))
+                    .unwrap_or(0),
+                (Function::PF, 2) => 0,
+                _ => 0xff,
+            };
+        }
+    }
+
+    /// Writes to a BAR. A command runs at once; a doorbell only marks work for the fabric's next turn.
+    pub fn bar_write(&mut self, function: Function, bar: u8, offset: u64, data: &[u8]) {
+        if function != Function::PF || !offset.is_multiple_of(4) || offset >= BAR2_SIZE {
+            return;
+        }
+        for (at, &word) in (offset..).step_by(4).zip(data.as_chunks().0) {
+            match bar {
+                0 => self.write_register(at, word),
+                2 if self.is_open() => {
+                    if let Err(violation) = self.write_doorbell(at, u32::from_be_bytes(word)) {
+                        self.res.signals.report(violation);
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn write_register(&mut self, offset: u64, word: [u8; 4]) {
+        match offset {
+            HCR..=HCR_CONTROL => {
+                self.hcr.put(((offset - HCR) & 0x1c) as usize, &word);
+                if offset == HCR_CONTROL && self.hcr.get(Hcr::GO) {
+                    self.run_command();
+                }
+            }
+            RESET if word == 1u32.to_be_bytes() => self.restart_firmware(),
+            _ if offset & !4 == CLEAR_INTERRUPT && word != [0; 4] => self.res.signals.intx = false,
+            _ => {}
+        }
+    }
+
+    fn write_doorbell(&mut self, offset: u64, word: u32) -> Result<(), Violation> {
+        let (page, register) = (offset / PAGE_SIZE, offset % PAGE_SIZE);
+        let uar = (page & 0x3ff) as u32;
+        match register {
+            // The WQE is in memory too, so its second word, which holds the QPN, serves as a doorbell.
+            _ if page >= UARS && register % BLUEFLAME_BUFFER == 4 => self.ring_send(uar, word >> 8),
+            _ if page >= UARS => Ok(()),
+            SEND_DOORBELL => self.ring_send(uar, word >> 8),
+            // A 32-bit guest writes the two halves apart, under a lock for each UAR.
+            CQ_DOORBELL => {
+                self.cq_doorbells.insert(uar, word);
+                Ok(())
+            }
+            CQ_DOORBELL_INDEX => {
+                let command = self.cq_doorbells.remove(&uar).unwrap_or(0);
+                let arm = match command >> 24 & 3 {
+                    1 => Arm::Solicited,
+                    2 => Arm::Any,
+                    _ => return Ok(()),
+                };
+                self.res
+                    .arm_cq(uar, command & INDEX_MASK, arm, word & INDEX_MASK)
+            }
+            EQ_DOORBELLS..0x820 if register.is_multiple_of(8) => {
+                match u8::try_from(4 * page + register / 8 % 4) {
+                    Ok(eqn) => self
+                        .res
+                        .eq_doorbell(eqn, word & INDEX_MASK, word >> 31 != 0),
+                    Err(_) => Ok(()),
+                }
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn ring_send(&mut self, uar: u32, qpn: u32) -> Result<(), Violation> {
+        let (kind, number) = ("QP", qpn);
+        let qp = self
+            .qps
+            .get_mut(qpn)
+            .ok_or(Violation::DoorbellUnknownObject { kind, number })?;
+        let owner = qp.context.get(QpContext::UAR);
+        if uar != owner {
+            return Err(Violation::DoorbellWrongUar {
+                kind,
+                number,
+                owner,
+                uar,
+            });
+        }
+        qp.ring_doorbell(&mut self.res);
+        Ok(())
+    }
+}

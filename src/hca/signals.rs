@@ -1,0 +1,59 @@
+//! What the card has to tell its VMM and its user.
+
+use std::collections::VecDeque;
+
+use super::{Function, Interrupt, Violation};
+
+/// Violations that nobody collects are dropped past this many.
+const MAX_VIOLATIONS: usize = 64;
+
+#[derive(Default)]
+pub(super) struct Signals {
+    pub msix_enabled: bool,
+    /// Holds each vector at most once, like the pending bits that it stands for.
+    vectors: VecDeque<(Function, u8)>,
+    pub intx: bool,
+    /// The level that the VMM last heard of.
+    intx_reported: bool,
+    violations: VecDeque<Violation>,
+}
+
+impl Signals {
+    pub fn interrupt(&mut self, function: Function, vector: u8) {
+        if !self.msix_enabled {
+            self.intx = true;
+        } else if !self.vectors.contains(&(function, vector)) {
+            self.vectors.push_back((function, vector));
+        }
+    }
+
+    pub fn cancel_interrupts(&mut self) {
+        self.vectors.clear();
+        self.intx = false;
+    }
+
+    pub fn pop_interrupt(&mut self) -> Option<Interrupt> {
+        if self.intx != self.intx_reported {
+            self.intx_reported = self.intx;
+            return Some(Interrupt::Intx {
+                function: Function::PF,
+                asserted: self.intx,
+            });
+        }
+        let (function, vector) = self.vectors.pop_front()?;
+        Some(Interrupt::Msix {
+            function,
+            vector: vector.into(),
+        })
+    }
+
+    pub fn report(&mut self, violation: impl Into<Violation>) {
+        if self.violations.len() < MAX_VIOLATIONS {
+            self.violations.push_back(violation.into());
+        }
+    }
+
+    pub fn pop_violation(&mut self) -> Option<Violation> {
+        self.violations.pop_front()
+    }
+}

@@ -1,0 +1,220 @@
+//! The translation and protection table: from a key and an address to checked guest RAM.
+
+mod commands;
+mod work_requests;
+
+use std::collections::BTreeSet;
+
+use super::abi::{MptEntry, MptStatus};
+use super::memory::Memory;
+use super::signals::Signals;
+use super::table::Table;
+use super::{Function, Violation};
+use crate::dma::ScatterList;
+use crate::ib::Layout;
+
+/// Stands for physical addresses in any PD, on the QPs that are allowed it.
+pub(super) const RESERVED_LKEY: u32 = 0x8000;
+
+/// A bit of `MptEntry::RIGHTS`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Right {
+    LocalRead = 1,
+    LocalWrite = 2,
+    RemoteRead = 4,
+    RemoteWrite = 8,
+    Atomic = 16,
+}
+
+impl Right {
+    fn is_local(self) -> bool {
+        matches!(self, Self::LocalRead | Self::LocalWrite)
+    }
+}
+
+/// On whose behalf memory is used.
+#[derive(Clone, Copy)]
+pub(super) struct Accessor {
+    pub owner: Function,
+    pub pd: u32,
+    pub qpn: u32,
+    pub reserved_lkey: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Range {
+    pub key: u32,
+    pub address: u64,
+    pub len: u64,
+}
+
+/// An access that did not happen. With a violation, the key allowed it but the pages were bad.
+pub(super) struct Denied(Option<Violation>);
+
+impl Denied {
+    /// Reports the violation, if there is one, and gives the guest's `outcome`.
+    pub fn report<T>(self, signals: &mut Signals, outcome: T) -> T {
+        if let Some(violation) = self.0 {
+            signals.report(violation);
+        }
+        outcome
+    }
+}
+
+impl<T: Into<Violation>> From<T> for Denied {
+    fn from(violation: T) -> Self {
+        Self(Some(violation.into()))
+    }
+}
+
+const DENIED: Denied = Denied(None);
+
+#[derive(Clone, Copy)]
+struct Binding {
+    region: u32,
+    /// Where the window starts, in the region's addresses.
+    address: u64,
+    qpn: u32,
+}
+
+/// A region or a window.
+struct Mpt {
+    owner: Function,
+    entry: MptEntry,
+    binding: Option<Binding>,
+    /// How many windows are bound to this region.
+    windows: u32,
+}
+
+impl Mpt {
+    #[inline]
+    fn belongs_to(&self, who: &Accessor) -> bool {
+        self.owner == who.owner && self.entry.get(MptEntry::PD) == who.pd
+    }
+
+    #[inline]
+    fn key(&self) -> u32 {
+        self.entry.get(MptEntry::KEY).rotate_left(8)
+    }
+
+    #[inline]
+    fn is_valid(&self) -> bool {
+        self.entry.get(MptEntry::STATUS) == MptStatus::Valid
+    }
+
+    /// The range's offset from the start, if all of it is inside.
+    #[inline]
+    fn offset_of(&self, range: &Range) -> Option<u64> {
+        let offset = range.address.checked_sub(self.entry.get(MptEntry::START))?;
+        (range.len <= self.entry.get(MptEntry::LENGTH).checked_sub(offset)?).then_some(offset)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Tpt {
+    mpts: Table<Mpt>,
+    /// Where the entries are in ICM.
+    base: u64,
+    /// Entries left in ICM by HW2SW_MPT, which the driver may edit and hand back.
+    released: BTreeSet<u32>,
+}
+
+impl Tpt {
+    pub fn new(log_size: u8, base: u64) -> Self {
+        Self {
+            mpts: Table::new(log_size),
+            base,
+            released: BTreeSet::new(),
+        }
+    }
+
+    #[inline]
+    fn index(&self, key: u32) -> u32 {
+        self.mpts.index(key >> 8)
+    }
+
+    /// Checks key, PD, rights and range. Returns the region, or `None` for
+    /// physical addresses, and the range's address in it.
+    #[inline]
+    fn resolve(
+        &self,
+        who: &Accessor,
+        right: Right,
+        range: &Range,
+    ) -> Result<(Option<&MptEntry>, u64), Denied> {
+        if range.key == RESERVED_LKEY && who.reserved_lkey && right.is_local() {
+            return Ok((None, range.address));
+        }
+        let mut mpt = self.mpts.get(self.index(range.key)).ok_or(DENIED)?;
+        let allowed = mpt.entry.get(MptEntry::RIGHTS) & right as u8 != 0;
+        if !(allowed && mpt.is_valid() && mpt.key() == range.key && mpt.belongs_to(who)) {
+            return Err(DENIED);
+        }
+        let offset = mpt.offset_of(range).ok_or(DENIED)?;
+        let mut address = range.address;
+        if !mpt.entry.get(MptEntry::REGION) {
+            let binding = mpt.binding.ok_or(DENIED)?;
+            if right.is_local() || mpt.entry.get(MptEntry::BOUND_TO_QP) && binding.qpn != who.qpn {
+                return Err(DENIED);
+            }
+            mpt = self.mpts.get(binding.region).ok_or(DENIED)?;
+            address = binding.address.wrapping_add(offset);
+        }
+        Ok((
+            (!mpt.entry.get(MptEntry::PHYSICAL)).then_some(&mpt.entry),
+            address,
+        ))
+    }
+
+    #[inline]
+    pub fn check(&self, who: &Accessor, right: Right, range: &Range) -> Result<(), Denied> {
+        self.resolve(who, right, range).map(drop)
+    }
+
+    /// Visits the DMA address and length of each piece of an allowed range.
+    #[inline]
+    pub fn pages(
+        &self,
+        memory: &Memory,
+        (who, right): (&Accessor, Right),
+        range: &Range,
+        mut visit: impl FnMut(u64, usize) -> Result<(), Denied>,
+    ) -> Result<(), Denied> {
+        let (region, address) = self.resolve(who, right, range)?;
+        let mut visit = |dma, len| visit(dma, usize::try_from(len).map_err(|_| DENIED)?);
+        let Some(region) = region else {
+            return visit(address, range.len);
+        };
+        let shift = region.get(MptEntry::PAGE_SHIFT);
+        let mask = (1 << shift) - 1;
+        // The first MTT entry covers the start, rounded down to a page.
+        let mut at = address.wrapping_sub(region.get(MptEntry::START) & !mask);
+        let mut left = range.len;
+        while left > 0 {
+            let page = memory.page(region.get(MptEntry::MTT), at >> shift)?;
+            let len = left.min(mask - (at & mask) + 1);
+            visit(page.wrapping_add(at & mask), len)?;
+            at = at.wrapping_add(len);
+            left -= len;
+        }
+        Ok(())
+    }
+
+    /// Appends an allowed range to `list`.
+    #[inline]
+    pub fn translate(
+        &self,
+        memory: &Memory,
+        access: (&Accessor, Right),
+        range: &Range,
+        list: &mut ScatterList,
+    ) -> Result<(), Denied> {
+        self.pages(memory, access, range, |dma, len| Ok(list.push(dma, len)?))
+    }
+
+    fn unbind(&mut self, binding: Option<Binding>) {
+        if let Some(region) = binding.and_then(|binding| self.mpts.get_mut(binding.region)) {
+            region.windows -= 1;
+        }
+    }
+}

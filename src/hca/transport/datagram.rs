@@ -1,0 +1,183 @@
+//! Unreliable datagrams: UD QPs, and QP0 and QP1.
+
+use super::execute::Refusal;
+use super::wqe::{Lso, SendWqe};
+use super::{Step, offload};
+use crate::hca::abi::{
+    ControlSegment, Cqe, DatagramSegment, InitHca, QpContext, QpPath, Syndrome, cqe_opcode,
+};
+use crate::hca::counters::Diagnostic;
+use crate::hca::qp::Qp;
+use crate::hca::resources::Resources;
+use crate::ib::{Bth, Deth, Gid, Grh, Headers, Layout, Lrh, Mtu, Trailer, VL15};
+use crate::packet::Packet;
+
+/// Every receive starts with room for a GRH, whether or not one came.
+const GRH_SPACE: u32 = 40;
+/// A Q_Key with this bit stands for the QP's own.
+const CONTROLLED_QKEY: u32 = 1 << 31;
+const ICRC_SIZE: u32 = 4;
+
+impl Qp {
+    /// Sends a datagram, or segment number `segment` of a large send.
+    pub(super) fn send_datagram(
+        &mut self,
+        res: &mut Resources,
+        wqe: &SendWqe,
+        (address, lso): (&DatagramSegment, Option<&Lso>),
+        segment: u32,
+        packet: &mut Packet,
+    ) -> Result<Step, Syndrome> {
+        use DatagramSegment as A;
+        if res.setup.get(InitHca::UD_AV_PORT_CHECK) && address.get(A::PORT) != self.port() {
+            return Err(Syndrome::LocalQpOperation);
+        }
+        let (offset, len) = lso.map_or((0, wqe.len), |lso| {
+            (segment * lso.mss, lso.mss.min(wqe.len - segment * lso.mss))
+        });
+        if let Some(lso) = lso {
+            packet.payload.append(res.wqe.bytes(lso.header.clone()));
+        }
+        // The context always says 4096, so the port's MTU is the real limit.
+        packet.mtu = res.node[self.port()].mtu();
+        if packet.payload.len() + len > packet.mtu.bytes() {
+            return Err(Syndrome::LocalLength);
+        }
+        res.gather(&self.accessor(), offset, len, &mut packet.payload)?;
+        let (ip, l4) = (
+            wqe.control.get(ControlSegment::IP_CHECKSUM),
+            wqe.control.get(ControlSegment::L4_CHECKSUM),
+        );
+        if lso.is_some() {
+            offload::make_segment(
+                packet.payload.make_owned(),
+                segment,
+                offset,
+                offset + len == wqe.len,
+            );
+            offload::insert_checksums(packet.payload.make_owned(), true, true);
+        } else if ip || l4 {
+            offload::insert_checksums(packet.payload.make_owned(), ip, l4);
+        }
+
+        let port = &res.node[self.port()];
+        let grh = address.get(A::GRH).then(|| {
+            let dgid = Gid {
+                prefix: address.get(A::DGID_PREFIX),
+                guid: address.get(A::DGID_GUID),
+            };
+            Grh::new(
+                port.gid(address.get(A::GID_INDEX)),
+                dgid,
+                address.get(A::TCLASS_FLOW_LABEL),
+                address.get(A::HOP_LIMIT),
+            )
+        });
+        let qkey = Some(address.get(A::QKEY)).filter(|qkey| qkey & CONTROLLED_QKEY == 0);
+        packet.headers = Headers {
+            lrh: Lrh {
+                vl: 0,
+                sl: address.get(A::SL),
+                dlid: address.get(A::DLID),
+                slid: port.lid(address.get(A::PATH_BITS)),
+            },
+            grh,
+            bth: Bth {
+                first: true,
+                last: true,
+                solicited: wqe.control.get(ControlSegment::SOLICITED),
+                pkey: port.pkey(self.path().get(QpPath::PKEY_INDEX)),
+                dest_qp: address.get(A::DEST_QP),
+                psn: self.requester.send_psn,
+                ..Bth::default()
+            },
+            deth: Deth {
+                qkey: qkey.unwrap_or(self.context.get(QpContext::QKEY)),
+                src_qp: self.qpn,
+            },
+            trailer: wqe.trailer,
+            ..Headers::default()
+        };
+        Ok(Step::Sent {
+            force_loopback: address.get(A::FORCE_LOOPBACK)
+                || wqe.control.get(ControlSegment::FORCE_LOOPBACK),
+        })
+    }
+
+    /// The driver has written every header (`build_mlx_header`), and a stand-in for the ICRC.
+    pub(super) fn send_mlx(
+        &mut self,
+        res: &mut Resources,
+        wqe: &SendWqe,
+        packet: &mut Packet,
+    ) -> Result<Step, Syndrome> {
+        let len = wqe
+            .len
+            .checked_sub(ICRC_SIZE)
+            .filter(|&len| len <= Mtu::MAX.bytes())
+            .ok_or(Syndrome::LocalLength)?;
+        res.gather(&self.accessor(), 0, len, &mut packet.payload)?;
+        let bytes = packet.payload.make_owned();
+        let (mut headers, payload) =
+            Headers::parse_datagram(bytes).ok_or(Syndrome::LocalQpOperation)?;
+        bytes.drain(..bytes.len() - payload.len());
+        if !wqe.control.get(ControlSegment::SOURCE_LID_GIVEN) {
+            let port = &res.node[self.port()];
+            headers.lrh.slid = port.lid(port.path_bits(headers.lrh.slid));
+        }
+        (packet.headers, packet.mtu) = (headers, Mtu::MAX);
+        Ok(Step::Sent {
+            force_loopback: wqe.control.get(ControlSegment::FORCE_LOOPBACK),
+        })
+    }
+
+    pub(super) fn on_datagram(&mut self, res: &mut Resources, packet: &Packet, pkey_index: u8) {
+        let headers = &packet.headers;
+        let is_smp = headers.lrh.vl == VL15;
+        if !is_smp && headers.deth.qkey != self.context.get(QpContext::QKEY) {
+            return res.node[self.port()].reject_qkey(headers);
+        }
+        match self.place_datagram(res, packet) {
+            Ok(()) => {}
+            Err(Refusal::Receive(syndrome)) => return self.fail_receive(res, syndrome),
+            Err(_) if is_smp => return res.node[self.port()].count_dropped_smp(),
+            Err(_) => return res.counters.count(Diagnostic::DatagramDropped),
+        }
+        let (opcode, immediate) = match headers.trailer {
+            Trailer::Immediate(data) => (cqe_opcode::SEND_WITH_IMMEDIATE, data),
+            _ => (cqe_opcode::SEND, pkey_index.into()),
+        };
+        let port = &res.node[self.port()];
+        let mut cqe = Cqe::default()
+            .with(Cqe::OPCODE, opcode)
+            .with(Cqe::IMMEDIATE, immediate)
+            .with(Cqe::BYTE_COUNT, GRH_SPACE + packet.payload.len())
+            .with(Cqe::GRH, headers.grh.is_some())
+            .with(
+                Cqe::PATH_BITS,
+                if port.has_lid(headers.lrh.dlid) {
+                    port.path_bits(headers.lrh.dlid)
+                } else {
+                    0
+                },
+            )
+            .with(Cqe::SOURCE_QPN, headers.deth.src_qp)
+            .with(Cqe::SL, headers.lrh.sl)
+            .with(Cqe::SLID, headers.lrh.slid);
+        if res.setup.get(InitHca::IPOIB_CHECKSUM) {
+            offload::verify_checksums(&packet.payload, &mut cqe);
+        }
+        self.complete_receive(res, cqe, headers.bth.solicited);
+    }
+
+    fn place_datagram(&mut self, res: &mut Resources, packet: &Packet) -> Result<(), Refusal> {
+        self.hold_receive(res, 0)?;
+        if let Some(grh) = packet.grh() {
+            self.aim_receive(res, 0, GRH_SPACE)?;
+            res.target.write(&grh.0);
+        }
+        self.aim_receive(res, GRH_SPACE, packet.payload.len())?;
+        packet.payload.deliver(0, &res.target);
+        Ok(())
+    }
+}

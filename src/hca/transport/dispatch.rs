@@ -1,0 +1,252 @@
+//! Sharing the card between its QPs: whose turn it is to send, and who gets a packet.
+
+use std::time::Duration;
+
+use super::Step;
+use crate::hca::Hca;
+use crate::hca::abi::{MgmMember, QpPath, QpState, ServiceType};
+use crate::hca::qp::Qp;
+use crate::hca::resources::Resources;
+use crate::hca::schedule::Sleeper;
+use crate::ib::{Layout, Lid, Lrh, MULTICAST_QPN, Operation, PKey, Transport, VL15};
+use crate::packet::Packet;
+
+/// A step costs one unit, and one more for each of these in its payload.
+const BYTES_PER_UNIT: u32 = 4096;
+/// What a QP may spend before the next has a turn. Messages in one turn share an ACK.
+const TURN: u32 = 16;
+/// The most timers that one call serves.
+const TIMERS_PER_CALL: usize = 256;
+
+impl Qp {
+    /// Requests and responses take turns, so that neither starves the other.
+    #[inline]
+    fn step(&mut self, res: &mut Resources, packet: &mut Packet) -> Step {
+        self.responder.goes_first ^= true;
+        let mut step = if self.responder.goes_first {
+            self.respond(res, packet)
+        } else {
+            Step::Idle
+        };
+        if matches!(step, Step::Idle) {
+            step = self.request(res, packet);
+        }
+        if matches!(step, Step::Idle) {
+            step = self.respond(res, packet);
+        }
+        self.settle(res);
+        step
+    }
+
+    /// The checks of 9.6 that depend on the QP, and then the transport's own.
+    #[inline]
+    fn deliver(&mut self, res: &mut Resources, port: u8, packet: &Packet) {
+        let headers = &packet.headers;
+        let transport = self.transport();
+        if matches!(self.state(), QpState::Init | QpState::Error)
+            || headers.bth.transport != transport
+        {
+            return;
+        }
+        if transport != Transport::Ud && !self.follow_migration(res, port, headers)
+            || port != self.port()
+        {
+            return;
+        }
+        let own_index = self.path().get(QpPath::PKEY_INDEX);
+        let pkey_index = match self.service() {
+            ServiceType::Mlx if headers.lrh.vl == VL15 => Some(0),
+            ServiceType::Mlx => res.node[port].pkey_index(headers.bth.pkey),
+            _ => res.node[port]
+                .pkey(own_index)
+                .admits(headers.bth.pkey)
+                .then_some(own_index),
+        };
+        let Some(pkey_index) = pkey_index else {
+            return res.node[port].reject_pkey(headers);
+        };
+        res.counters
+            .received(self.path().get(QpPath::COUNTER_INDEX), packet);
+        match headers.bth.operation {
+            _ if transport == Transport::Ud => self.on_datagram(res, packet, pkey_index),
+            Operation::ReadResponse(_)
+            | Operation::Acknowledge(_)
+            | Operation::AtomicAcknowledge(..) => {
+                if transport.is_reliable() {
+                    self.on_response(res, packet);
+                }
+            }
+            _ => self.on_request(res, packet),
+        }
+        self.settle(res);
+    }
+}
+
+impl Hca {
+    pub(crate) fn set_time(&mut self, now: Duration) {
+        self.res.schedule.now = now;
+    }
+
+    pub(crate) fn is_busy(&self) -> bool {
+        !self.res.schedule.ready.is_empty() || !self.res.schedule.acks.is_empty()
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Duration> {
+        self.res
+            .schedule
+            .next_deadline()
+            .into_iter()
+            .chain(self.res.node.next_trap())
+            .min()
+    }
+
+    /// Works until it has a packet for a cable, and returns that cable's port.
+    /// Returns `None` when the work or the budget has run out.
+    #[inline]
+    pub(crate) fn transmit(&mut self, budget: &mut u32, packet: &mut Packet) -> Option<u8> {
+        while *budget > 0 {
+            let qp = self.qps.get_mut(*self.res.schedule.ready.front()?)?;
+            let step = qp.step(&mut self.res, packet);
+            let cost = match step {
+                Step::Sent { .. } => 1 + packet.payload.len() / BYTES_PER_UNIT,
+                Step::Idle | Step::Local => 1,
+            };
+            *budget = budget.saturating_sub(cost);
+            let schedule = &mut self.res.schedule;
+            schedule.spent += cost;
+            if matches!(step, Step::Idle) {
+                qp.in_ready = false;
+                schedule.ready.pop_front();
+                schedule.spent = 0;
+            } else if schedule.spent >= TURN {
+                schedule.ready.rotate_left(1);
+                schedule.spent = 0;
+            }
+            let sender = (qp.qpn, qp.path());
+            if let Some(port) = self.emit(step, sender, packet) {
+                return Some(port);
+            }
+        }
+        None
+    }
+
+    /// Like [`Self::transmit`], for the bare acknowledgements that are owed.
+    #[inline]
+    pub(crate) fn acknowledge(&mut self, packet: &mut Packet) -> Option<u8> {
+        loop {
+            let qp = self.qps.get_mut(self.res.schedule.acks.pop_front()?)?;
+            qp.in_acks = false;
+            let (step, sender) = (qp.send_ack(&self.res, packet), (qp.qpn, qp.path()));
+            if let Some(port) = self.emit(step, sender, packet) {
+                return Some(port);
+            }
+        }
+    }
+
+    /// Loops a packet back, or lets it out, or for multicast both.
+    #[inline]
+    fn emit(&mut self, step: Step, (qpn, path): (u32, QpPath), packet: &Packet) -> Option<u8> {
+        let Step::Sent { force_loopback } = step else {
+            return None;
+        };
+        self.res
+            .counters
+            .sent(path.get(QpPath::COUNTER_INDEX), packet);
+        let (port, dlid) = (path.get(QpPath::PORT) + 1, packet.headers.lrh.dlid);
+        if dlid.is_multicast() {
+            self.replicate(port, packet, Some(qpn));
+        } else if force_loopback || self.res.node[port].has_lid(dlid) {
+            self.deliver(port, packet);
+            return None;
+        }
+        (!force_loopback && self.res.node[port].transmit(0, packet)).then_some(port)
+    }
+
+    /// Takes a packet from a cable.
+    #[inline]
+    pub(crate) fn receive(&mut self, port: u8, packet: &Packet) {
+        let Lrh { vl, dlid, .. } = packet.headers.lrh;
+        if !self.res.node[port].receive(packet) {
+            return;
+        }
+        if dlid.is_multicast() {
+            self.replicate(port, packet, None);
+        } else if self.res.node[port].has_lid(dlid) || dlid == Lid::PERMISSIVE && vl == VL15 {
+            self.deliver(port, packet);
+        }
+    }
+
+    #[inline]
+    fn deliver(&mut self, port: u8, packet: &Packet) {
+        let headers = &packet.headers;
+        if headers
+            .grh
+            .is_some_and(|grh| !self.res.node[port].has_gid(grh.dgid()))
+        {
+            return;
+        }
+        let qp = match (headers.bth.dest_qp, headers.lrh.vl == VL15) {
+            (number @ 0, true) | (number @ 1, false) => self.qps.special(number, port),
+            (0, _) | (_, true) => None,
+            (qpn, _) => self
+                .qps
+                .get_mut(qpn)
+                .filter(|qp| qp.service() != ServiceType::Mlx),
+        };
+        if let Some(qp) = qp {
+            qp.deliver(&mut self.res, port, packet);
+        }
+    }
+
+    /// Gives a multicast packet to each member. `sender` is the QP that sent it, if it is ours.
+    fn replicate(&mut self, port: u8, packet: &Packet, sender: Option<u32>) {
+        let headers = &packet.headers;
+        let Some(grh) = headers
+            .grh
+            .filter(|_| headers.bth.dest_qp == MULTICAST_QPN && headers.lrh.vl != VL15)
+        else {
+            return;
+        };
+        for member in self.steering.members(grh.dgid()) {
+            let qpn = member.get(MgmMember::QPN);
+            let blocked = member.get(MgmMember::BLOCK_LOOPBACK) && sender == Some(qpn);
+            if let Some(qp) = self
+                .qps
+                .get_mut(qpn)
+                .filter(|qp| !blocked && qp.service() == ServiceType::Ud)
+            {
+                qp.deliver(&mut self.res, port, packet);
+            }
+        }
+    }
+
+    pub(crate) fn run_timers(&mut self) {
+        for _ in 0..TIMERS_PER_CALL {
+            match self.res.schedule.pop_due() {
+                Some(Sleeper::Cq(cqn)) => self.res.wake_cq(cqn),
+                Some(Sleeper::Qp(qpn)) => self.wake_qp(qpn),
+                None => break,
+            }
+        }
+        // A trap goes to the port's own QP0 from LID 0, and the driver forwards it (`forward_trap`).
+        while let Some((port, trap)) = self.res.node.poll_trap(self.res.schedule.now) {
+            self.deliver(
+                port,
+                &Packet::management(Lrh::default(), 0, PKey::DEFAULT, &trap),
+            );
+        }
+    }
+
+    fn wake_qp(&mut self, qpn: u32) {
+        let res = &mut self.res;
+        if let Some(qp) = self.qps.get_mut(qpn)
+            && res.schedule.has_expired(&mut qp.timer, Sleeper::Qp(qpn))
+        {
+            match qp.state() {
+                QpState::Error => qp.flush_receives(res),
+                _ => qp.on_timeout(res),
+            }
+            qp.settle(res);
+        }
+    }
+}

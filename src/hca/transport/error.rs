@@ -1,0 +1,137 @@
+//! Error completions, the error states, and flushing (10.3.1.6, 10.3.1.7).
+
+use std::time::Duration;
+
+use super::Step;
+use crate::hca::abi::{Cqe, EventType, QpContext, QpState, Syndrome, cqe_opcode};
+use crate::hca::qp::Qp;
+use crate::hca::resources::Resources;
+use crate::ib::{Layout, Transport};
+
+/// Receives have no doorbell, so a QP in error looks for new ones to flush:
+/// soon at first, as `ib_drain_rq` waits for that, and then at the longest interval.
+const FIRST_POLL: Duration = Duration::from_micros(500);
+const LAST_POLL: Duration = Duration::from_millis(64);
+
+fn error_cqe(res: &mut Resources, syndrome: Syndrome, is_send: bool) -> Cqe {
+    res.counters.count_error(syndrome, is_send);
+    Cqe::default()
+        .with(Cqe::OPCODE, cqe_opcode::ERROR)
+        .with(Cqe::SYNDROME, syndrome)
+        .with(Cqe::IS_SEND, is_send)
+}
+
+impl Qp {
+    #[inline]
+    pub(super) fn complete(&mut self, res: &mut Resources, cqn: u32, cqe: Cqe, solicited: bool) {
+        self.broken |= res
+            .complete(cqn, cqe.with(Cqe::QPN, self.qpn), solicited)
+            .is_err();
+    }
+
+    fn complete_send_in_error(&mut self, res: &mut Resources, index: u32, syndrome: Syndrome) {
+        let cqe = error_cqe(res, syndrome, true).with(Cqe::WQE_INDEX, index);
+        self.complete(res, self.context.get(QpContext::SEND_CQN), cqe, true);
+    }
+
+    fn complete_receive_in_error(&mut self, res: &mut Resources, syndrome: Syndrome) {
+        if self.responder.receive.is_some() {
+            let cqe = error_cqe(res, syndrome, false);
+            self.complete_receive(res, cqe, true);
+        }
+    }
+
+    /// Fails the oldest outstanding WQE. Only a reliable QP loses its receive side too.
+    pub(super) fn fail_send(&mut self, res: &mut Resources, syndrome: Syndrome) {
+        if let Some(entry) = self.requester.outstanding.pop_front() {
+            self.complete_send_in_error(res, entry.index, syndrome);
+        }
+        if self.transport().is_reliable() {
+            self.abort(res);
+        } else {
+            self.set_state(QpState::SqError);
+            self.flush_sends(res);
+        }
+    }
+
+    pub(super) fn fail_receive(&mut self, res: &mut Resources, syndrome: Syndrome) {
+        self.complete_receive_in_error(res, syndrome);
+        self.enter_error(res);
+    }
+
+    /// An error that no completion can report.
+    pub(super) fn fail(&mut self, res: &mut Resources, event: EventType) {
+        if self.state() != QpState::Error {
+            res.raise(event, self.qpn);
+            self.enter_error(res);
+        }
+    }
+
+    /// Ends each step, packet and command that may have broken the QP.
+    #[inline]
+    pub(in crate::hca) fn settle(&mut self, res: &mut Resources) {
+        if self.broken {
+            self.fail(res, EventType::QpFatal);
+            self.broken = false;
+        }
+    }
+
+    /// Goes to error, and stops answering reads.
+    pub(in crate::hca) fn abort(&mut self, res: &mut Resources) {
+        if !self.responder.responses.is_empty() {
+            self.responder.responses.clear();
+            self.responder.ack = None;
+        }
+        self.enter_error(res);
+    }
+
+    fn enter_error(&mut self, res: &mut Resources) {
+        let was_in_error = self.state() == QpState::Error;
+        self.set_state(QpState::Error);
+        self.responder.message = None;
+        self.flush_sends(res);
+        self.responder.poll_interval = FIRST_POLL;
+        self.flush_receives(res);
+        if self.context.get(QpContext::USES_SRQ)
+            && !was_in_error
+            && self.transport() != Transport::Xrc
+        {
+            res.raise(EventType::LastWqeReached, self.qpn);
+        }
+    }
+
+    /// Flushes every send, signalled or not. One lap at most: the guest may keep posting.
+    pub(super) fn flush_sends(&mut self, res: &mut Resources) -> Step {
+        while let Some(entry) = self.requester.outstanding.pop_front() {
+            self.complete_send_in_error(res, entry.index, Syndrome::Flush);
+        }
+        let requester = &mut self.requester;
+        requester.start(requester.send_psn);
+        (requester.cursor, requester.reads, requester.in_rnr_wait) = (0, 0, false);
+        for _ in 0..self.sq.as_ref().map_or(0, |sq| sq.size()) {
+            let Some(control) = self.peek(res) else { break };
+            let index = self.consume(&control);
+            self.complete_send_in_error(res, index, Syndrome::Flush);
+        }
+        Step::Idle
+    }
+
+    /// An SRQ's receives are left for its other QPs.
+    pub(super) fn flush_receives(&mut self, res: &mut Resources) {
+        self.complete_receive_in_error(res, Syndrome::Flush);
+        self.timer.stop();
+        let Some(rq) = &mut self.rq else { return };
+        let posted = match rq.available(&res.memory) {
+            Ok(posted) => posted,
+            Err(violation) => return res.signals.report(violation),
+        };
+        for _ in 0..posted {
+            if self.hold_receive(res, 0).is_ok() {
+                self.complete_receive_in_error(res, Syndrome::Flush);
+            }
+        }
+        let interval = self.responder.poll_interval;
+        self.responder.poll_interval = LAST_POLL.min(2 * interval);
+        self.sleep(res, interval);
+    }
+}

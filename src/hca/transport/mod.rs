@@ -1,0 +1,37 @@
+//! The transport protocol (chapter 9): one state machine, whether a packet
+//! object stands for one packet or for a run of them.
+
+mod acknowledge;
+mod datagram;
+mod dispatch;
+mod error;
+mod execute;
+mod offload;
+mod path;
+mod receive;
+mod requester;
+mod responder;
+mod wqe;
+mod wqe_buffer;
+
+pub(super) use requester::Requester;
+pub(super) use responder::Responder;
+pub(super) use wqe_buffer::WqeBuffer;
+
+/// The most payload in one run. It bounds the work of one step, and is a multiple of every MTU.
+const RUN_BYTES: u32 = 256 << 10;
+
+/// What a QP did with its turn.
+#[derive(Clone, Copy)]
+enum Step {
+    /// Nothing, and it needs no other turn until something wakes it.
+    Idle,
+    /// Work that sends nothing.
+    Local,
+    /// It filled in the packet.
+    Sent { force_loopback: bool },
+}
+
+const SENT: Step = Step::Sent {
+    force_loopback: false,
+};

@@ -1,0 +1,326 @@
+//! The sending half of a QP: from WQEs to request packets.
+
+use std::collections::VecDeque;
+
+use super::wqe::{LocalWork, SendWqe, Work};
+use super::{RUN_BYTES, SENT, Step};
+use crate::hca::abi::{ControlSegment, Cqe, EventType, QpContext, QpState, Syndrome, WqeOpcode};
+use crate::hca::qp::Qp;
+use crate::hca::resources::Resources;
+use crate::ib::{Layout, Operation, Psn, Reth};
+use crate::packet::Packet;
+
+/// The most WQEs of one QP that await acknowledgement. It bounds a QP's memory.
+const MAX_OUTSTANDING: usize = 128;
+
+/// A WQE that has been started and not completed. Sending it again, or
+/// placing its response, reads the WQE itself again.
+#[derive(Clone, Copy)]
+pub(super) struct Outstanding {
+    pub index: u32,
+    pub first_psn: Psn,
+    pub packets: u32,
+    pub len: u32,
+    pub opcode: WqeOpcode,
+    pub signalled: bool,
+    pub awaits_data: bool,
+}
+
+#[derive(Default)]
+pub(in crate::hca) struct Requester {
+    /// A doorbell has come since the queue was last found empty. Until the
+    /// first one, a ring that the driver has not stamped yet looks full.
+    pub(super) rung: bool,
+    /// The next WQE to start.
+    pub(super) head: u32,
+    pub(super) outstanding: VecDeque<Outstanding>,
+    /// The entry of `outstanding` that holds `send_psn`, or its length.
+    pub(super) cursor: usize,
+    /// In order: the oldest PSN not acknowledged, the next to send, and the first not given to a WQE.
+    pub(super) unacked_psn: Psn,
+    pub(super) send_psn: Psn,
+    pub(super) free_psn: Psn,
+    /// Outstanding reads and atomics.
+    pub(super) reads: u8,
+    /// Spent since the last progress.
+    pub(super) retries: u8,
+    pub(super) rnr_retries: u8,
+    pub(super) in_rnr_wait: bool,
+    /// Already sending again, so further signs of the same gap cost no retry.
+    pub(super) recovering: bool,
+    pub drain_event: bool,
+}
+
+impl Requester {
+    pub fn start(&mut self, psn: Psn) {
+        (self.unacked_psn, self.send_psn, self.free_psn) = (psn, psn, psn);
+    }
+
+    pub fn describe(&self, context: &mut QpContext) {
+        context.set(QpContext::NEXT_SEND_PSN, self.send_psn);
+        context.set(QpContext::LAST_ACKED_PSN, self.unacked_psn.previous());
+        context.set(QpContext::SQ_COUNTER, self.head);
+    }
+}
+
+impl Qp {
+    pub(in crate::hca) fn ring_doorbell(&mut self, res: &mut Resources) {
+        self.requester.rung = true;
+        self.wake(res);
+    }
+
+    /// Copies WQE `index` into `res.wqe`, if it is posted.
+    #[inline]
+    pub(super) fn load_send(&mut self, res: &mut Resources, index: u32) -> Option<ControlSegment> {
+        let loaded = res.wqe.load_send(&res.memory, self.sq.as_mut()?, index);
+        loaded.unwrap_or_else(|violation| {
+            res.signals.report(violation);
+            self.broken = true;
+            None
+        })
+    }
+
+    /// Loads the WQE at the head of the queue, if there is one.
+    #[inline]
+    pub(super) fn peek(&mut self, res: &mut Resources) -> Option<ControlSegment> {
+        let control = self
+            .requester
+            .rung
+            .then(|| self.load_send(res, self.requester.head))?;
+        self.requester.rung = control.is_some();
+        control
+    }
+
+    /// Moves past the WQE at the head, and returns its index.
+    #[inline]
+    pub(super) fn consume(&mut self, control: &ControlSegment) -> u32 {
+        let size = 16 * u32::from(control.get(ControlSegment::SIZE));
+        let strides = self.sq.as_ref().map_or(1, |sq| sq.slots(size));
+        let index = self.requester.head;
+        self.requester.head = index.wrapping_add(strides);
+        index
+    }
+
+    #[inline]
+    fn decode(&self, res: &mut Resources, control: ControlSegment) -> Result<SendWqe, Syndrome> {
+        let log_max_len = self
+            .context
+            .get(QpContext::LOG_MAX_MESSAGE)
+            .min(res.limits.log_max_message);
+        SendWqe::decode(control, &mut res.wqe, self.service(), log_max_len)
+    }
+
+    /// Loads an outstanding WQE again. It is an error for the guest to have changed it.
+    pub(super) fn reload(
+        &mut self,
+        res: &mut Resources,
+        entry: &Outstanding,
+    ) -> Result<SendWqe, Syndrome> {
+        let control = self
+            .load_send(res, entry.index)
+            .ok_or(Syndrome::LocalQpOperation)?;
+        let wqe = self.decode(res, control)?;
+        let unchanged = (
+            control.get(ControlSegment::OPCODE),
+            wqe.len,
+            self.packets(&wqe),
+        ) == (entry.opcode, entry.len, entry.packets);
+        unchanged.then_some(wqe).ok_or(Syndrome::LocalQpOperation)
+    }
+
+    /// How many PSNs a WQE takes.
+    #[inline]
+    fn packets(&self, wqe: &SendWqe) -> u32 {
+        match &wqe.work {
+            Work::Connected(..) => self.mtu().packets(wqe.len),
+            Work::Datagram(_, Some(lso)) => wqe.len.div_ceil(lso.mss).max(1),
+            Work::Datagram(..) | Work::Mlx => 1,
+            Work::Local(_) => 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn request(&mut self, res: &mut Resources, packet: &mut Packet) -> Step {
+        // Without ACKs, a WQE is done once its payload has been copied, which is one step after it was sent.
+        if !self.transport().is_reliable() && self.requester.cursor > 0 {
+            self.requester.unacked_psn = self.requester.send_psn;
+            self.retire(res);
+        }
+        match self.state() {
+            QpState::Rts | QpState::SqDraining if !self.requester.in_rnr_wait => {}
+            QpState::SqError | QpState::Error => return self.flush_sends(res),
+            _ => return Step::Idle,
+        }
+        let wqe = match self.requester.outstanding.get(self.requester.cursor) {
+            Some(&entry) => Some(self.reload(res, &entry)),
+            None => self.start_next(res),
+        };
+        match wqe.map(|wqe| self.send(res, &wqe?, packet)) {
+            Some(Ok(step)) => step,
+            Some(Err(syndrome)) if self.requester.cursor == 0 => {
+                self.fail_send(res, syndrome);
+                Step::Local
+            }
+            // Completions come in order, so a bad WQE waits for those before it.
+            Some(Err(_)) | None => Step::Idle,
+        }
+    }
+
+    /// Makes the WQE at the head outstanding, if there is one and it need not wait.
+    #[inline]
+    fn start_next(&mut self, res: &mut Resources) -> Option<Result<SendWqe, Syndrome>> {
+        if self.state() != QpState::Rts || self.requester.outstanding.len() >= MAX_OUTSTANDING {
+            return None;
+        }
+        let control = self.peek(res)?;
+        let wqe = self.decode(res, control);
+        let (packets, len, awaits_data) = wqe.as_ref().map_or((0, 0, false), |wqe| {
+            (self.packets(wqe), wqe.len, wqe.awaits_data())
+        });
+        let requester = &self.requester;
+        let max_reads = 1 << self.context.get(QpContext::LOG_REQUESTER_READS);
+        // Local work changes keys that a retransmission may still need, so it always waits.
+        if packets == 0 && !requester.outstanding.is_empty()
+            || control.get(ControlSegment::FENCE) && requester.reads > 0
+            || awaits_data && requester.reads >= max_reads
+            || (requester.free_psn - requester.unacked_psn) + packets > Psn::WINDOW
+        {
+            return None;
+        }
+        let index = self.consume(&control);
+        let requester = &mut self.requester;
+        requester.outstanding.push_back(Outstanding {
+            index,
+            first_psn: requester.free_psn,
+            packets,
+            len,
+            opcode: control.get(ControlSegment::OPCODE),
+            signalled: control.get(ControlSegment::SIGNALLED),
+            awaits_data,
+        });
+        requester.free_psn = requester.free_psn + packets;
+        requester.reads += u8::from(awaits_data);
+        Some(wqe)
+    }
+
+    /// Sends the next packets of the WQE at the cursor.
+    #[inline]
+    fn send(
+        &mut self,
+        res: &mut Resources,
+        wqe: &SendWqe,
+        packet: &mut Packet,
+    ) -> Result<Step, Syndrome> {
+        let entry = self.requester.outstanding[self.requester.cursor];
+        let done = self.requester.send_psn - entry.first_psn;
+        packet.payload.reset(res.memory.space(self.owner));
+        let (step, packets) = match &wqe.work {
+            &Work::Connected(operation, reth) => {
+                self.send_connected(res, wqe, (operation, reth), done, packet)?;
+                (
+                    SENT,
+                    if entry.awaits_data {
+                        entry.packets - done
+                    } else {
+                        packet.count()
+                    },
+                )
+            }
+            Work::Datagram(address, lso) => (
+                self.send_datagram(res, wqe, (address, lso.as_ref()), done, packet)?,
+                1,
+            ),
+            Work::Mlx => (self.send_mlx(res, wqe, packet)?, 1),
+            Work::Local(work) => {
+                self.work_locally(res, work)?;
+                self.retire(res);
+                return Ok(Step::Local);
+            }
+        };
+        self.requester.send_psn = self.requester.send_psn + packets;
+        self.requester.cursor += usize::from(done + packets == entry.packets);
+        if self.transport().is_reliable() && !self.timer.is_running() {
+            self.start_ack_timer(res);
+        }
+        Ok(step)
+    }
+
+    #[inline]
+    fn send_connected(
+        &mut self,
+        res: &mut Resources,
+        wqe: &SendWqe,
+        (operation, mut reth): (Operation, Reth),
+        done: u32,
+        packet: &mut Packet,
+    ) -> Result<(), Syndrome> {
+        let offset = done * self.mtu().bytes();
+        let left = wqe.len - offset;
+        self.address(res, operation, self.requester.send_psn, packet);
+        let headers = &mut packet.headers;
+        // A read that is sent again asks only for what is missing.
+        reth.address = reth.address.wrapping_add(offset.into());
+        headers.reth = Reth { len: left, ..reth };
+        headers.xrc_srq = wqe.control.get(ControlSegment::XRC_SRQN);
+        if wqe.awaits_data() {
+            return Ok(());
+        }
+        (headers.bth.first, headers.bth.last) = (done == 0, left <= RUN_BYTES);
+        if headers.bth.last {
+            headers.bth.solicited = wqe.control.get(ControlSegment::SOLICITED);
+            headers.trailer = wqe.trailer;
+        }
+        res.gather(
+            &self.accessor(),
+            offset,
+            left.min(RUN_BYTES),
+            &mut packet.payload,
+        )
+    }
+
+    fn work_locally(&self, res: &mut Resources, work: &LocalWork) -> Result<(), Syndrome> {
+        let who = self.accessor();
+        let result = match work {
+            LocalWork::Nop => Ok(()),
+            LocalWork::Bind(segment) => res.tpt.bind_window(&who, segment),
+            LocalWork::FastRegister(_) if !self.context.get(QpContext::FAST_REGISTRATION) => {
+                return Err(Syndrome::LocalQpOperation);
+            }
+            LocalWork::FastRegister(segment) => {
+                res.tpt
+                    .fast_register(&res.memory, &who, segment, res.limits.log_min_page)
+            }
+            &LocalWork::Invalidate(key) => res.tpt.invalidate(&who, key, false),
+        };
+        result.map_err(|denied| denied.report(&mut res.signals, Syndrome::MemoryManagement))
+    }
+
+    /// Completes the oldest outstanding WQE with success.
+    #[inline]
+    pub(super) fn retire(&mut self, res: &mut Resources) {
+        let Some(entry) = self.requester.outstanding.pop_front() else {
+            return;
+        };
+        self.requester.cursor = self.requester.cursor.saturating_sub(1);
+        self.requester.reads -= u8::from(entry.awaits_data);
+        if entry.signalled {
+            let cqe = Cqe::default()
+                .with(Cqe::IS_SEND, true)
+                .with(Cqe::OPCODE, entry.opcode.0)
+                .with(Cqe::WQE_INDEX, entry.index)
+                .with(Cqe::BYTE_COUNT, entry.len);
+            self.complete(res, self.context.get(QpContext::SEND_CQN), cqe, false);
+        }
+        self.check_drained(res);
+    }
+
+    #[inline]
+    pub(in crate::hca) fn check_drained(&mut self, res: &mut Resources) {
+        if self.state() == QpState::SqDraining && self.requester.outstanding.is_empty() {
+            self.set_state(QpState::SqDrained);
+            if self.requester.drain_event {
+                res.raise(EventType::SqDrained, self.qpn);
+            }
+        }
+    }
+}

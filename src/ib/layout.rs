@@ -1,0 +1,204 @@
+//! Big-endian records whose fields are values, so that code can name a set of
+//! them: "take these fields from that context" is how both QP transitions and
+//! SMP Sets are specified.
+
+use std::marker::PhantomData;
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// What a field holds.
+pub trait Value: Copy {
+    fn from_bits(bits: u64) -> Self;
+    fn to_bits(self) -> u64;
+}
+
+macro_rules! integer_values {
+    ($($ty:ty),*) => {$(
+        impl Value for $ty {
+            #[allow(clippy::cast_possible_truncation, reason = "`Field::new` checks the width")]
+            fn from_bits(bits: u64) -> Self {
+                bits as Self
+            }
+            fn to_bits(self) -> u64 {
+                self.into()
+            }
+        }
+    )*};
+}
+integer_values!(u8, u16, u32, u64);
+
+impl Value for bool {
+    fn from_bits(bits: u64) -> Self {
+        bits != 0
+    }
+    fn to_bits(self) -> u64 {
+        self.into()
+    }
+}
+
+/// Lets one-field tuple structs and open enums be field values.
+macro_rules! values {
+    ($($ty:ty),*) => {$(
+        impl $crate::ib::layout::Value for $ty {
+            fn from_bits(bits: u64) -> Self {
+                Self($crate::ib::layout::Value::from_bits(bits))
+            }
+            fn to_bits(self) -> u64 {
+                self.0.into()
+            }
+        }
+    )*};
+}
+pub(crate) use values;
+
+/// Where a `T` lies in an `L`.
+#[derive(Clone, Copy)]
+pub struct Field<L, T> {
+    offset: usize,
+    bytes: usize,
+    shift: usize,
+    mask: u64,
+    types: PhantomData<(L, T)>,
+}
+
+impl<L, T> Field<L, T> {
+    /// Bits `high` down to `low` of the `bytes` bytes at `offset`. Checked at compile time.
+    pub const fn new(offset: usize, bytes: usize, high: usize, low: usize) -> Self {
+        assert!(offset + bytes <= size_of::<L>() && high < 8 * bytes);
+        assert!(high - low < 8 * size_of::<T>());
+        let mask = u64::MAX >> (63 - (high - low));
+        Self {
+            offset,
+            bytes,
+            shift: low,
+            mask,
+            types: PhantomData,
+        }
+    }
+
+    /// The largest value that the field holds.
+    pub const fn max(self) -> u64 {
+        self.mask
+    }
+}
+
+/// A whole `T`.
+pub const fn at<L, T>(offset: usize) -> Field<L, T> {
+    wide(offset, size_of::<T>())
+}
+
+/// A number of `bytes` bytes.
+pub const fn wide<L, T>(offset: usize, bytes: usize) -> Field<L, T> {
+    Field::new(offset, bytes, 8 * bytes - 1, 0)
+}
+
+/// Bits of a byte.
+pub const fn byte<L, T>(offset: usize, high: usize, low: usize) -> Field<L, T> {
+    Field::new(offset, 1, high, low)
+}
+
+/// Bits of a 32-bit word.
+pub const fn word<L, T>(offset: usize, high: usize, low: usize) -> Field<L, T> {
+    Field::new(offset, 4, high, low)
+}
+
+/// A record declared with [`layout!`].
+pub trait Layout: Copy + FromBytes + IntoBytes + Immutable {
+    #[inline(always)]
+    fn get<T: Value>(&self, field: Field<Self, T>) -> T {
+        T::from_bits(
+            load(&self.as_bytes()[field.offset..][..field.bytes]) >> field.shift & field.mask,
+        )
+    }
+
+    /// Bits that do not fit the field are dropped, as a counter wraps.
+    #[inline(always)]
+    fn set<T: Value>(&mut self, field: Field<Self, T>, value: T) {
+        let bytes = &mut self.as_mut_bytes()[field.offset..][..field.bytes];
+        let kept = load(bytes) & !(field.mask << field.shift);
+        let bits = kept | (value.to_bits() & field.mask) << field.shift;
+        bytes.copy_from_slice(&bits.to_be_bytes()[8 - field.bytes..]);
+    }
+
+    #[inline(always)]
+    fn with<T: Value>(mut self, field: Field<Self, T>, value: T) -> Self {
+        self.set(field, value);
+        self
+    }
+
+    /// Copies one field from `other`.
+    fn take<T: Value>(&mut self, other: &Self, field: Field<Self, T>) {
+        self.set(field, other.get(field));
+    }
+
+    /// The record nested at `offset`.
+    #[inline(always)]
+    fn part<P: FromBytes + IntoBytes>(&self, offset: usize) -> P {
+        let mut part = P::new_zeroed();
+        part.as_mut_bytes()
+            .copy_from_slice(&self.as_bytes()[offset..][..size_of::<P>()]);
+        part
+    }
+
+    #[inline(always)]
+    fn put<P: IntoBytes + Immutable + ?Sized>(&mut self, offset: usize, part: &P) {
+        self.as_mut_bytes()[offset..][..size_of_val(part)].copy_from_slice(part.as_bytes());
+    }
+}
+
+#[inline(always)]
+fn load(bytes: &[u8]) -> u64 {
+    let mut padded = [0; 8];
+    padded[8 - bytes.len()..].copy_from_slice(bytes);
+    u64::from_be_bytes(padded)
+}
+
+/// Declares records: a name, a size in bytes, and a constant for each field.
+macro_rules! layout {
+    ($($(#[$doc:meta])* $name:ident[$size:expr] {
+        $($(#[$field_doc:meta])* $field:ident: $ty:ty = $place:ident $args:tt;)*
+    })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]
+        #[repr(transparent)]
+        pub struct $name(pub [u8; $size]);
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self([0; $size])
+            }
+        }
+
+        impl $crate::ib::Layout for $name {}
+
+        impl $name {$(
+            $(#[$field_doc])*
+            pub const $field: $crate::ib::layout::Field<Self, $ty> = $crate::ib::layout::$place $args;
+        )*}
+    )*};
+}
+pub(crate) use layout;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    layout! {
+        Sample[10] {
+            FLAG: bool = byte(0, 7, 7);
+            MIDDLE: u16 = word(0, 19, 8);
+            ADDRESS: u64 = wide(5, 5);
+        }
+    }
+
+    #[test]
+    fn fields_are_big_endian_and_leave_their_neighbours() {
+        let sample = Sample([0xff; 10])
+            .with(Sample::FLAG, false)
+            .with(Sample::MIDDLE, 0x7123)
+            .with(Sample::ADDRESS, 0x01_0203_0405);
+        assert_eq!(sample.0, [0x7f, 0xf1, 0x23, 0xff, 0xff, 1, 2, 3, 4, 5]);
+        assert_eq!(sample.get(Sample::MIDDLE), 0x123);
+    }
+}

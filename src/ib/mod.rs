@@ -1,0 +1,12 @@
+//! InfiniBand identifiers and wire formats. Chapter numbers are those of the
+//! InfiniBand Architecture Specification, volume 1.
+
+pub mod attributes;
+mod headers;
+mod ids;
+pub mod layout;
+pub mod mad;
+
+pub use headers::*;
+pub use ids::*;
+pub use layout::Layout;

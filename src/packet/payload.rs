@@ -1,0 +1,70 @@
+//! The bytes after a packet's headers.
+
+use crate::dma::{DmaSpace, ScatterList};
+
+/// Bytes of its own (inline data, or what the card has edited), then bytes
+/// still in the sender's RAM. A payload that is reused does not allocate.
+#[derive(Clone, Debug, Default)]
+pub struct Payload {
+    owned: Vec<u8>,
+    borrowed: ScatterList,
+}
+
+impl Payload {
+    #[inline]
+    pub fn len(&self) -> u32 {
+        u32::try_from(self.owned.len() + self.borrowed.len()).unwrap_or(u32::MAX)
+    }
+
+    #[inline]
+    pub fn clear(&mut self) {
+        self.owned.clear();
+        self.borrowed.clear();
+    }
+
+    /// Empties the payload, ready to borrow from `space`.
+    #[inline]
+    pub fn reset(&mut self, space: &DmaSpace) {
+        self.owned.clear();
+        self.borrowed.reset(space);
+    }
+
+    /// Empties the payload and lets go of the sender's RAM.
+    pub fn release(&mut self) {
+        self.reset(&DmaSpace::default());
+    }
+
+    #[inline]
+    pub fn append(&mut self, bytes: &[u8]) {
+        self.make_owned().extend_from_slice(bytes);
+    }
+
+    /// The end of the payload, for appending ranges of RAM.
+    #[inline]
+    pub fn borrowed(&mut self) -> &mut ScatterList {
+        &mut self.borrowed
+    }
+
+    /// Copies what is borrowed, so that it can be edited or kept.
+    #[inline]
+    pub fn make_owned(&mut self) -> &mut Vec<u8> {
+        if self.borrowed.len() > 0 {
+            let start = self.owned.len();
+            self.owned.resize(start + self.borrowed.len(), 0);
+            self.borrowed.read(&[], 0, &mut self.owned[start..]);
+            self.borrowed.clear();
+        }
+        &mut self.owned
+    }
+
+    /// Fills `bytes` from `skip` on, as far as the payload goes.
+    pub fn read(&self, skip: u32, bytes: &mut [u8]) {
+        self.borrowed.read(&self.owned, skip as usize, bytes);
+    }
+
+    /// The one copy: fills `target` from `skip` on, the last byte last.
+    #[inline]
+    pub fn deliver(&self, skip: u32, target: &ScatterList) {
+        target.fill(&self.owned, &self.borrowed, skip as usize);
+    }
+}
