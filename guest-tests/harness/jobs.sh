@@ -29,5 +29,5 @@ until [[ -e stop ]]; do
         fi
     done
     # A sleep that starts no process, and so takes little from the jobs.
-    read -r -t 0.2 <>/run/never
+    read -r -t 0.2 <>/run/never || true
 done
