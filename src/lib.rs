@@ -7,3 +7,5 @@ pub mod fabric;
 pub mod hca;
 mod ib;
 mod packet;
+#[cfg(test)]
+mod tests;

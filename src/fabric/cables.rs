@@ -3,13 +3,13 @@
 use crate::hca::PORTS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Device {
+pub(crate) enum Device {
     Card(usize),
     Switch(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct End {
+pub(crate) struct End {
     pub device: Device,
     pub port: u8,
 }

@@ -13,7 +13,8 @@ use std::time::Duration;
 use crate::hca::port::Node;
 use crate::hca::{Hca, Profile};
 use crate::packet::Packet;
-use cables::{Cables, Device, End};
+pub(crate) use cables::End;
+use cables::{Cables, Device};
 use switch::Switch;
 
 /// The most cards that one switch can hold.
@@ -64,7 +65,7 @@ impl Fabric {
     }
 
     /// Cards, and switches with these numbers of ports.
-    fn unconnected(cards: usize, switches: &[u8]) -> Self {
+    pub(crate) fn unconnected(cards: usize, switches: &[u8]) -> Self {
         let profile = Profile::connectx3();
         let guids = |first: u64| (0..).map(move |index| first + GUID_STEP * index);
         Self {
@@ -83,7 +84,7 @@ impl Fabric {
         }
     }
 
-    fn connect(&mut self, a: End, b: End) {
+    pub(crate) fn connect(&mut self, a: End, b: End) {
         self.cables.connect(a, b);
         self.train(a);
     }

@@ -1,7 +1,7 @@
 //! The card. It does no I/O: register accesses, packets and the time go in;
 //! interrupts, packets and a deadline come out.
 
-mod abi;
+pub(crate) mod abi;
 mod cmd;
 mod counters;
 mod cq;

@@ -1,0 +1,183 @@
+//! UD, and multicast.
+
+use super::driver::*;
+use crate::ib::attributes::PortInfo;
+use crate::ib::mad::smp;
+
+use DatagramSegment as A;
+
+fn to_gid(address: A, gid: Gid) -> A {
+    address
+        .with(A::GRH, true)
+        .with(A::DGID_PREFIX, gid.prefix)
+        .with(A::DGID_GUID, gid.guid)
+}
+
+#[test]
+fn a_datagram_lands_after_the_grh_and_names_its_sender() {
+    for with_grh in [false, true] {
+        let (_, mut a, mut b) = pair(ServiceType::Ud, &unchanged);
+        a.mr.write(0, b"hello");
+        b.expect(1, 45);
+        let address = b
+            .address()
+            .with(A::SL, 3)
+            .with(A::PATH_BITS, 1)
+            .with(A::DLID, Lid(b.host.lid(1).0 + 2))
+            .with(A::HOP_LIMIT, 9);
+        let address = if with_grh {
+            to_gid(address, b.host.gid(1))
+        } else {
+            address
+        };
+        assert_eq!(
+            a.perform(Wr::datagram(address, a.mr.sge(0, 5)).immediate(6)),
+            OK
+        );
+        let [cqe] = b.receive_cq.poll()[..] else {
+            panic!()
+        };
+        assert_eq!(
+            [Cqe::BYTE_COUNT, Cqe::SOURCE_QPN, Cqe::IMMEDIATE].map(|field| cqe.get(field)),
+            [45, a.qpn, 6]
+        );
+        assert_eq!(
+            (
+                cqe.get(Cqe::SLID).0,
+                cqe.get(Cqe::SL),
+                cqe.get(Cqe::PATH_BITS)
+            ),
+            (a.host.lid(1).0 + 1, 3, 2)
+        );
+        let grh = Grh::new(a.host.gid(1), b.host.gid(1), 0, 9)
+            .with(Grh::PAYLOAD_LENGTH, 12 + 8 + 4 + 8 + 4);
+        let grh = if with_grh { grh } else { Grh::default() };
+        assert_eq!(
+            (cqe.get(Cqe::GRH), b.mr.read(0, 45)),
+            (with_grh, [&grh.0[..], b"hello"].concat())
+        );
+    }
+}
+
+#[test]
+fn the_qkey_must_match_and_a_controlled_one_means_the_qps_own() {
+    for (qkey, delivered) in [(QKEY, true), (QKEY + 1, false), (1 << 31, true)] {
+        let (_, mut a, mut b) = pair(ServiceType::Ud, &unchanged);
+        b.expect(1, 48);
+        assert_eq!(
+            a.perform(Wr::datagram(
+                b.address().with(A::QKEY, qkey),
+                a.mr.sge(0, 8)
+            )),
+            OK
+        );
+        let violations = PortInfo(b.host.get(1, smp::PORT_INFO, 0)).get(PortInfo::Q_KEY_VIOLATIONS);
+        assert_eq!(
+            (b.received().len(), violations),
+            (delivered.into(), (!delivered).into())
+        );
+    }
+}
+
+#[test]
+fn a_datagram_fits_the_mtu_and_leaves_by_the_qps_port() {
+    for (len, port, want) in [
+        (4096, 1, OK),
+        (4097, 1, Err(Syndrome::LocalLength)),
+        (8, 2, Err(Syndrome::LocalQpOperation)),
+    ] {
+        let (_, mut a, b) = pair(ServiceType::Ud, &unchanged);
+        assert_eq!(
+            a.perform(Wr::datagram(
+                b.address().with(A::PORT, port),
+                a.mr.sge(0, len)
+            )),
+            want
+        );
+    }
+}
+
+#[test]
+fn a_datagram_with_no_receive_is_dropped_and_one_too_long_is_an_error() {
+    let (_, mut a, mut b) = pair(ServiceType::Ud, &unchanged);
+    let wr = Wr::datagram(b.address(), a.mr.sge(0, 8));
+    assert_eq!((a.perform(wr.clone()), b.host.diagnostic(0x118)), (OK, 1));
+    b.expect(2, 47);
+    assert_eq!(
+        (a.perform(wr), b.received()),
+        (OK, vec![Err(Syndrome::LocalLength), FLUSHED])
+    );
+}
+
+const GROUP: Gid = Gid {
+    prefix: 0xff12_401b_ffff_0000,
+    guid: 1,
+};
+
+/// Puts the group at the end of a chain, as after a collision.
+fn attach(host: &Host, members: &[(&Qp, bool)]) {
+    let gid = [GROUP.prefix, GROUP.guid].map(u64::to_be_bytes);
+    let hash = host
+        .command(Opcode::MgidHash, host.inbox(&gid), 0, 0)
+        .unwrap()
+        .try_into()
+        .unwrap();
+    host.give(
+        Opcode::WriteMcg,
+        hash,
+        &Mgm::default().with(Mgm::NEXT, 12).with(Mgm::GID_GUID, 2),
+    )
+    .unwrap();
+    let header = Mgm::default()
+        .with(Mgm::GID_PREFIX, GROUP.prefix)
+        .with(Mgm::GID_GUID, GROUP.guid);
+    let mut entry = header
+        .with(Mgm::MEMBERS, members.len().try_into().unwrap())
+        .0
+        .to_vec();
+    for &(qp, block) in members {
+        entry.extend(
+            MgmMember::default()
+                .with(MgmMember::QPN, qp.qpn)
+                .with(MgmMember::BLOCK_LOOPBACK, block)
+                .0,
+        );
+    }
+    host.give(Opcode::WriteMcg, 12, &entry[..]).unwrap();
+    assert!(
+        host.query::<[u8; 64]>(Opcode::ReadMcg, 12, 0)
+            .unwrap()
+            .starts_with(&entry)
+    );
+}
+
+#[test]
+fn multicast_reaches_each_member_once_but_not_a_blocked_sender() {
+    for block in [false, true] {
+        let (_, hosts) = Rig::up::<3>();
+        let mut qps =
+            [0, 0, 0, 1, 1, 2].map(|node| Qp::new(&hosts[node], ServiceType::Ud, &unchanged));
+        for qp in &mut qps {
+            qp.start();
+            qp.expect(2, 48);
+        }
+        attach(&hosts[0], &[(&qps[0], block), (&qps[1], true)]);
+        attach(&hosts[1], &[(&qps[3], true), (&qps[4], false)]);
+        attach(&hosts[2], &[(&qps[5], false)]);
+        // The switch's table leaves the third card out.
+        let mut masks = [0; 64];
+        masks[3] = 1 << Rig::switch_port(0, 1) | 1 << Rig::switch_port(1, 1);
+        hosts[0].set_remote(&[1], smp::MULTICAST_FORWARDING_TABLE, 0, &masks);
+        let address = to_gid(qps[0].address(), GROUP)
+            .with(A::DLID, Lid(0xc001))
+            .with(A::DEST_QP, MULTICAST_QPN);
+        assert_eq!(
+            qps[0].perform(Wr::datagram(address, qps[0].mr.sge(0, 8))),
+            OK
+        );
+        assert_eq!(
+            qps.map(|mut qp| qp.received().len()),
+            [(!block).into(), 1, 0, 1, 1, 0]
+        );
+    }
+}

@@ -1,0 +1,28 @@
+//! The test driver.
+
+mod host;
+mod memory;
+mod qp;
+mod queues;
+mod rig;
+mod wire;
+mod work;
+
+pub use std::time::Duration;
+
+pub use host::{Host, KERNEL_UAR, PD, UAR};
+pub use memory::{Mr, Sge, pattern};
+pub use qp::{Edit, QKEY, Qp, edit_path, pair, pair_on};
+pub use queues::{Cq, Srq, outcome};
+pub use rig::Rig;
+pub use wire::{cut, split};
+pub use work::Wr;
+
+pub use crate::hca::abi::*;
+pub use crate::hca::{Function, Interrupt, Violation};
+pub use crate::ib::*;
+
+pub const OK: Result<(), Syndrome> = Ok(());
+pub const FLUSHED: Result<(), Syndrome> = Err(Syndrome::Flush);
+
+pub fn unchanged<T>(_: &mut T) {}

@@ -1,0 +1,113 @@
+//! A fabric, its clock, and the least that a subnet manager must do.
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::rc::Rc;
+
+use super::*;
+use crate::fabric::{End, Fabric};
+use crate::ib::attributes::{PortInfo, PortState, SwitchInfo};
+use crate::ib::mad::smp;
+
+#[derive(Clone)]
+pub struct Rig(Rc<(RefCell<Fabric>, Cell<Duration>)>);
+
+/// The two Sets that take a port from Initialize to Active.
+fn activation(lid: Lid) -> [PortInfo; 2] {
+    let info = PortInfo::default()
+        .with(PortInfo::LID, lid)
+        .with(PortInfo::GID_PREFIX, Gid::LINK_LOCAL_PREFIX);
+    [PortState::Armed, PortState::Active].map(|state| info.with(PortInfo::PORT_STATE, state))
+}
+
+impl Rig {
+    pub const SWITCH_LID: Lid = Lid(0x80);
+
+    pub fn of(fabric: Fabric) -> Self {
+        Self(Rc::new((RefCell::new(fabric), Cell::default())))
+    }
+
+    /// `N` probed cards with both ports active on one switch.
+    pub fn up<const N: usize>() -> (Self, [Host; N]) {
+        Self::up_with(unchanged)
+    }
+
+    pub fn up_with<const N: usize>(setup: fn(&mut InitHca)) -> (Self, [Host; N]) {
+        let mut fabric = Fabric::unconnected(N, &[36]);
+        let ports = || (0..N).flat_map(|node| [(node, 1), (node, 2)]);
+        for (node, port) in ports() {
+            fabric.connect(
+                End::card(node, port),
+                End::switch(0, Self::switch_port(node, port)),
+            );
+        }
+        let rig = Self::of(fabric);
+        let hosts: [Host; N] = std::array::from_fn(|node| Host::new(&rig, node).probed(setup));
+        rig.run();
+        let (sm, mut routes) = (&hosts[0], [255; 64]);
+        for (node, port) in ports() {
+            let (lid, out) = (hosts[node].lid(port), Self::switch_port(node, port));
+            routes[usize::from(lid.0)..][..4].fill(out);
+            for info in activation(lid) {
+                hosts[node].set(port, smp::PORT_INFO, 0, &info.with(PortInfo::LMC, 2).0);
+                sm.set_remote(&[1], smp::PORT_INFO, out.into(), &info.0);
+            }
+        }
+        sm.set_remote(
+            &[1],
+            smp::PORT_INFO,
+            0,
+            &PortInfo::default().with(PortInfo::LID, Self::SWITCH_LID).0,
+        );
+        sm.set_remote(
+            &[1],
+            smp::SWITCH_INFO,
+            0,
+            &SwitchInfo::default()
+                .with(SwitchInfo::LINEAR_FDB_TOP, 0x80)
+                .0,
+        );
+        sm.set_remote(&[1], smp::LINEAR_FORWARDING_TABLE, 0, &routes);
+        for host in &hosts {
+            assert_eq!(host.events().len(), 2, "one event for each active port");
+            host.interrupts();
+        }
+        (rig, hosts)
+    }
+
+    pub fn switch_port(node: usize, port: u8) -> u8 {
+        2 * u8::try_from(node).unwrap() + port
+    }
+
+    pub fn fabric(&self) -> RefMut<'_, Fabric> {
+        self.0.0.borrow_mut()
+    }
+
+    pub fn now(&self) -> Duration {
+        self.0.1.get()
+    }
+
+    /// Moves the clock, and does nothing else.
+    pub fn skip(&self, time: Duration) {
+        self.0.1.set(self.now() + time);
+        self.fabric().set_time(self.now());
+    }
+
+    /// Does all the work that is ready now.
+    pub fn run(&self) {
+        assert!(
+            (0..100_000).any(|_| !self.fabric().advance(self.now())),
+            "the fabric never comes to rest"
+        );
+    }
+
+    /// Lets `time` pass, stopping at each deadline.
+    pub fn sleep(&self, time: Duration) {
+        let end = self.now() + time;
+        self.run();
+        while self.now() < end {
+            let next = self.fabric().next_deadline().unwrap_or(end).min(end);
+            self.skip(next - self.now());
+            self.run();
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! Tests of the card and the fabric with no VM. A small driver works them
+//! through registers and memory, as mlx4 does, on a clock that the test moves.
+
+mod commands;
+mod context;
+mod cq;
+mod datagram;
+mod driver;
+mod errors;
+mod hostile;
+mod keys;
+mod lossy;
+mod management;
+mod migration;
+mod offload;
+mod protocol;
+mod srq;
+mod states;
+mod transfers;

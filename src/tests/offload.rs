@@ -1,0 +1,150 @@
+//! IPoIB's checksum and segmentation offloads, against a plain reading of RFC 1071.
+
+use super::driver::*;
+
+fn checksum(parts: &[&[u8]]) -> [u8; 2] {
+    let words = parts
+        .concat()
+        .chunks(2)
+        .map(|pair| u32::from(pair[0]) << 8 | u32::from(*pair.get(1).unwrap_or(&0)))
+        .sum::<u32>();
+    (!u16::try_from((words - 1) % 0xffff + 1).unwrap()).to_be_bytes()
+}
+
+fn be16(value: usize) -> [u8; 2] {
+    u16::try_from(value).unwrap().to_be_bytes()
+}
+
+fn tcp(sequence: u32, flags: u8, data: &[u8]) -> (u8, usize, Vec<u8>) {
+    (
+        6,
+        16,
+        [
+            &[0, 1, 0, 2],
+            &sequence.to_be_bytes()[..],
+            &[0, 0, 0, 9, 0x50, flags, 1, 0, 0, 0, 0, 0],
+            data,
+        ]
+        .concat(),
+    )
+}
+
+fn udp(data: &[u8]) -> (u8, usize, Vec<u8>) {
+    (
+        17,
+        6,
+        [&[0, 1, 0, 2], &be16(8 + data.len())[..], &[0, 0], data].concat(),
+    )
+}
+
+/// An IPoIB frame, with right checksums or with none.
+fn frame(v4: bool, id: u8, (protocol, at, mut l4): (u8, usize, Vec<u8>), summed: bool) -> Vec<u8> {
+    let addresses = pattern(4, if v4 { 8 } else { 32 });
+    let mut ip = match v4 {
+        true => [
+            &[0x45, 0],
+            &be16(20 + l4.len())[..],
+            &[0, id, 0x40, 0, 64, protocol, 0, 0],
+            &addresses,
+        ]
+        .concat(),
+        false => [
+            &[0x60, 0, 0, 0],
+            &be16(l4.len())[..],
+            &[protocol, 64],
+            &addresses,
+        ]
+        .concat(),
+    };
+    if summed {
+        let sum = checksum(&[&addresses, &[0, protocol], &be16(l4.len()), &l4]);
+        l4[at..at + 2].copy_from_slice(&sum);
+    }
+    if summed && v4 {
+        let sum = checksum(&[&ip]);
+        ip[10..12].copy_from_slice(&sum);
+    }
+    [
+        if v4 {
+            &[8, 0, 0, 0]
+        } else {
+            &[0x86, 0xdd, 0, 0]
+        },
+        &ip[..],
+        &l4,
+    ]
+    .concat()
+}
+
+/// As `mlx4_ib_ipoib_csum_ok`.
+fn is_vouched_for(cqe: &Cqe) -> bool {
+    cqe.get(Cqe::L4_OK)
+        || cqe.get(Cqe::IP_OK)
+            && (cqe.get(Cqe::TCP) || cqe.get(Cqe::UDP))
+            && cqe.get(Cqe::CHECKSUM) == 0xffff
+}
+
+#[test]
+fn checksums_are_inserted_on_request_and_verified_on_receipt() {
+    let (_, mut a, mut b) = pair(ServiceType::Ud, &unchanged);
+    for (v4, l4) in [true, false]
+        .into_iter()
+        .flat_map(|v4| [(v4, tcp(1, 0x10, b"odd")), (v4, udp(b"even"))])
+    {
+        for offload in [true, false] {
+            let bare = frame(v4, 1, l4.clone(), false);
+            let len = bare.len().try_into().unwrap();
+            a.mr.write(0, &bare);
+            b.expect(1, 200);
+            let wr = Wr::datagram(b.address(), a.mr.sge(0, len));
+            assert_eq!(
+                a.perform(
+                    wr.with(ControlSegment::IP_CHECKSUM, offload)
+                        .with(ControlSegment::L4_CHECKSUM, offload)
+                ),
+                OK
+            );
+            assert_eq!(
+                (b.mr.read(40, len), a.mr.read(0, len)),
+                (frame(v4, 1, l4.clone(), offload), bare)
+            );
+            assert_eq!(is_vouched_for(&b.receive_cq.poll()[0]), offload);
+        }
+    }
+}
+
+#[test]
+fn a_large_send_becomes_whole_tcp_segments_and_one_completion() {
+    for v4 in [true, false] {
+        let (_, mut a, mut b) = pair(ServiceType::Ud, &unchanged);
+        let (data, header) = (
+            pattern(1, 2501),
+            frame(v4, 7, tcp(u32::MAX - 5, 0x99, &[]), false),
+        );
+        a.mr.write(0, &data);
+        (0..4).for_each(|slot| b.receive(&[b.mr.sge(2000 * slot, 2000)]));
+        let lso = [&be16(1000)[..], &be16(header.len()), &header].concat();
+        assert_eq!(
+            a.perform(
+                Wr::new(WqeOpcode::Lso)
+                    .and(&b.address())
+                    .and(&lso[..])
+                    .and(&a.mr.sge(0, 2501))
+            ),
+            OK
+        );
+        let got: Vec<_> = (0..)
+            .zip(b.receive_cq.poll())
+            .map(|(slot, cqe)| b.mr.read(2000 * slot + 40, cqe.get(Cqe::BYTE_COUNT) - 40))
+            .collect();
+        let want = [
+            (7, u32::MAX - 5, 0x90, &data[..1000]),
+            (8, 994, 0x10, &data[1000..2000]),
+            (9, 1994, 0x19, &data[2000..]),
+        ];
+        assert_eq!(
+            got,
+            want.map(|(id, sequence, flags, data)| frame(v4, id, tcp(sequence, flags, data), true))
+        );
+    }
+}
