@@ -8,12 +8,14 @@ mod lifecycle;
 mod probe;
 mod serve;
 mod suite;
+mod ulp;
 mod verbs;
 
 fn main() -> std::process::ExitCode {
     let topics = [
         probe::tests,
         verbs::tests,
+        ulp::tests,
         lifecycle::tests,
         command::tests,
         serve::tests,

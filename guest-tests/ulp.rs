@@ -1,0 +1,85 @@
+//! The protocols that run on top of the verbs, with their data checked.
+
+mod ipoib;
+mod mpi;
+mod storage;
+mod traffic;
+
+use std::fs;
+use std::path::Path;
+
+use crate::harness::Cluster;
+use crate::suite::Test;
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        on_two(
+            "ulp::ipoib_datagram_mode_offloads_ipv4",
+            ipoib::offloads_ipv4,
+        ),
+        on_two(
+            "ulp::ipoib_checksums_satisfy_the_kernel",
+            ipoib::software_check,
+        ),
+        on_two("ulp::ipoib_datagram_mode_carries_ipv6", ipoib::ipv6),
+        on_two("ulp::ipoib_connected_mode", ipoib::connected_mode),
+        on_two("ulp::nvme_over_fabrics", |cluster| {
+            storage::write_and_verify(cluster, "nvme.sh")
+        }),
+        on_two("ulp::srp", |cluster| {
+            storage::write_and_verify(cluster, "srp.sh")
+        }),
+        on_two("ulp::iser", |cluster| {
+            storage::write_and_verify(cluster, "iser.sh")
+        }),
+        on_two("ulp::nfs_over_rdma", |cluster| {
+            storage::write_and_verify(cluster, "nfs.sh")
+        }),
+        with_mpi("ulp::mpi_all_reduce_over_ucx", mpi::UCX),
+        with_mpi("ulp::mpi_all_reduce_over_libfabric", mpi::LIBFABRIC),
+    ]
+}
+
+/// IPoIB and storage have the same packages, and so share a layer and a boot.
+fn on_two(name: &str, body: fn(&Cluster)) -> Test {
+    Test::shared(name, move |cluster| {
+        share_scripts(cluster);
+        body(cluster);
+    })
+    .options(&["--install", "ethtool,fio,nfs-kernel-server,open-iscsi"])
+}
+
+fn with_mpi(name: &str, options: &'static str) -> Test {
+    Test::shared(name, |cluster| {
+        share_scripts(cluster);
+        mpi::all_reduce(cluster, options);
+    })
+    .nodes(mpi::NODES)
+    .options(&["--install", "openmpi-bin,python3-mpi4py"])
+    .full_only()
+}
+
+/// Copies `scripts/ulp` to the guests' working directory.
+fn share_scripts(cluster: &Cluster) {
+    let scripts = Path::new(env!("CARGO_MANIFEST_DIR")).join("guest-tests/scripts/ulp");
+    for script in fs::read_dir(scripts).unwrap().map(Result::unwrap) {
+        fs::copy(
+            script.path(),
+            cluster.session.dir().join(script.file_name()),
+        )
+        .unwrap();
+    }
+}
+
+/// Runs a script on the first `N` nodes at once, and returns what each printed.
+fn run_on_each<const N: usize>(cluster: &Cluster, script: &str) -> [String; N] {
+    std::array::from_fn(|node| cluster.spawn(node, script)).map(|job| job.succeed())
+}
+
+fn numbers<const N: usize>(text: &str) -> [u64; N] {
+    let numbers = text.split_whitespace().map(|word| word.parse().ok());
+    let numbers = numbers.collect::<Option<Vec<u64>>>();
+    numbers
+        .and_then(|numbers| numbers.try_into().ok())
+        .unwrap_or_else(|| panic!("not {N} numbers:\n{text}"))
+}

@@ -1,0 +1,33 @@
+//! Open MPI on four nodes. Only its launcher uses IP.
+
+use super::run_on_each;
+use super::traffic::Traffic;
+use crate::harness::{Cluster, assert_has};
+
+pub const NODES: usize = 4;
+/// The longest vector. No algorithm can do with less than this going into and out of each rank.
+const BYTES: u64 = 8 << 20;
+
+// Each of these allows one messaging layer, and gives that no transport but the card.
+pub const UCX: &str = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any \
+    -x UCX_TLS=rc_verbs,ud_verbs,self -x UCX_NET_DEVICES=mlx4_0:1";
+pub const LIBFABRIC: &str = "--mca pml cm --mca mtl ofi \
+    --mca mtl_ofi_provider_include 'verbs;ofi_rxm' -x FI_PROVIDER=verbs,ofi_rxm";
+
+pub fn all_reduce(cluster: &Cluster, options: &str) {
+    run_on_each::<NODES>(cluster, ". mpi.sh; start_shell_server");
+    let nodes: [Traffic; NODES] = Traffic::of(cluster, || {
+        let command = format!(". mpi.sh; launch {options} python3 /tmp/all_reduce.py {BYTES}");
+        let output = cluster.run(0, &command);
+        for node in 0..NODES {
+            assert_has(
+                &output,
+                &format!("node{node} has the sums of {NODES} ranks, up to {BYTES} bytes"),
+            );
+        }
+    });
+    for traffic in nodes {
+        traffic.assert_rdma_each_way(BYTES);
+    }
+    run_on_each::<NODES>(cluster, ". mpi.sh; stop_shell_server");
+}
