@@ -6,6 +6,7 @@ pub mod dma;
 pub mod fabric;
 pub mod hca;
 mod ib;
+pub mod lab;
 mod packet;
 #[cfg(test)]
 mod tests;

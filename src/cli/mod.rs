@@ -1,6 +1,9 @@
 //! Arguments, messages and exit statuses.
 
+mod check;
+mod ctl;
 mod doctor;
+mod fabric;
 mod run;
 mod serve;
 
@@ -10,12 +13,14 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use hcasim::fabric::Fabric;
 
 use crate::vm::{Cache, Image, Package, Qemu};
+use fabric::FabricOptions;
 
 /// The status for when hcasim itself could not do the job; `git bisect run` takes it as "skip".
 const CANNOT_RUN: u8 = 125;
+/// For a bad file too.
+const BAD_USAGE: u8 = 2;
 
 /// A ConnectX-3 InfiniBand card, and the fabric behind it, for QEMU guests.
 #[derive(Parser)]
@@ -31,25 +36,14 @@ enum Command {
     Run(run::Options),
     /// Offer cards to QEMUs that you start, and print their arguments
     Serve(serve::Options),
+    /// Look into, or change, a running fabric
+    Ctl(ctl::Options),
+    /// Validate a topology or a scenario
+    Check(check::Options),
     /// Build QEMU and the guest image now rather than on first use, and print QEMU's path
     Prepare(ImageOptions),
     /// Say what is installed, what is missing and how to get it
     Doctor,
-}
-
-#[derive(Args)]
-struct FabricOptions {
-    /// Number of cards; port 1 of each is on one switch
-    #[arg(short = 'n', value_name = "N", default_value_t = 2)]
-    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
-    nodes: u16,
-}
-
-impl FabricOptions {
-    fn build(&self) -> Fabric {
-        Fabric::star(self.nodes.into())
-            .unwrap_or_else(|error| refuse(format_args!("invalid value for '-n <N>': {error}")))
-    }
 }
 
 #[derive(Args)]
@@ -70,6 +64,8 @@ pub fn main() -> ExitCode {
         Command::Run(options) => run::run(options),
         Command::Serve(options) => serve::serve(&options),
         Command::Prepare(options) => prepare(&options),
+        Command::Ctl(options) => ctl::ctl(options),
+        Command::Check(options) => check::check(&options),
         Command::Doctor => doctor::doctor(),
     };
     result.unwrap_or_else(|error| {
@@ -97,4 +93,9 @@ fn refuse(reason: impl std::fmt::Display) -> ! {
     Cli::command()
         .error(ErrorKind::ValueValidation, reason)
         .exit()
+}
+
+fn refuse_file(path: &std::path::Path, reason: impl std::fmt::Display) -> ! {
+    log::error!("{}: {reason}", path.display());
+    std::process::exit(BAD_USAGE.into())
 }

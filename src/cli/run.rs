@@ -3,6 +3,7 @@
 use std::env;
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Read};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 
 use super::{CANNOT_RUN, FabricOptions, ImageOptions, refuse};
-use crate::vm::{self, Accel, Cache, Guests, Image, Job, Outcome, Qemu, Share, SubnetManager};
+use crate::vm::{self, Accel, Cache, Guests, Image, Job, Outcome, Qemu, Share};
 
 /// The kernel silently cuts its command line at 2048 bytes, and hcasim needs some of them.
 const LONGEST_APPEND: usize = 1800;
@@ -26,7 +27,7 @@ Examples:
 Exit status:
   the first non-zero status of CMD, or
   1    a kernel oops, BUG or WARNING; a driver that did not bind; a port that stayed down
-  2    bad usage
+  2    bad usage, or a bad file
   124  --timeout ran out
   125  hcasim could not run the test, or a node's QEMU died";
 
@@ -36,9 +37,9 @@ pub struct Options {
     #[command(flatten)]
     fabric: FabricOptions,
 
-    /// Who manages the subnet
-    #[arg(long, default_value = "opensm")]
-    sm: SubnetManager,
+    /// Keep the fabric's sockets here, for `hcasim ctl`
+    #[arg(long)]
+    dir: Option<PathBuf>,
 
     /// Leave the mlx4 modules unloaded
     #[arg(long)]
@@ -73,7 +74,18 @@ pub struct Options {
 }
 
 pub fn run(options: Options) -> Result<ExitCode> {
-    let fabric = options.fabric.build();
+    let (fabric, subnet_manager) = options.fabric.build();
+    let port = |node| {
+        let port = fabric
+            .cabled_port(node)
+            .or((subnet_manager == vm::SubnetManager::None).then_some(1));
+        port.unwrap_or_else(|| {
+            refuse(format_args!(
+                "guest {node} takes a CA that has no cable, so its port cannot come up"
+            ))
+        })
+    };
+    let ports = (0..fabric.cards()).map(port).collect();
     let append = options.append.join(" ");
     if append.len() > LONGEST_APPEND {
         refuse(format_args!(
@@ -99,7 +111,10 @@ pub fn run(options: Options) -> Result<ExitCode> {
         append,
         share,
         load_driver: !options.no_load,
-        subnet_manager: options.sm,
+        subnet_manager,
+        ports,
+        socket_dir: options.dir,
+        ctl: super::ctl::for_guest,
         job,
         timeout: options.timeout.map(Duration::from_secs),
     };

@@ -29,7 +29,7 @@ pub struct Options {
 }
 
 pub fn serve(options: &Options) -> Result<ExitCode> {
-    let fabric = options.fabric.build();
+    let (fabric, _) = options.fabric.build();
     let dir = path::absolute(&options.dir)?;
     fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;

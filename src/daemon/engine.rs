@@ -76,12 +76,15 @@ impl Engine {
         let mut spin_until = Duration::ZERO;
         loop {
             while let Some(letter) = self.inbox.pop() {
-                let Letter::Event { node, event, done } = letter else {
-                    return Ok(());
-                };
-                self.handle(node, event)?;
-                // The sender waits for this, so it is still there.
-                let _ = done.send(());
+                match letter {
+                    Letter::Event { node, event, done } => {
+                        self.handle(node, event)?;
+                        // The sender waits for this, so it is still there.
+                        let _ = done.send(());
+                    }
+                    Letter::Call(work) => work(&mut self.fabric),
+                    Letter::Stop => return Ok(()),
+                }
             }
             let busy = self.turn();
             let now = self.start.elapsed();

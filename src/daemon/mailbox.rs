@@ -9,6 +9,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::latch::Latch;
 use crate::attach::vhost_user::Change;
+use crate::fabric::Fabric;
 
 /// What has happened on a card's socket.
 pub(super) enum Event {
@@ -26,6 +27,7 @@ pub(super) enum Letter {
         event: Event,
         done: Sender<()>,
     },
+    Call(Box<dyn FnOnce(&mut Fabric) + Send>),
     Stop,
 }
 
@@ -60,8 +62,19 @@ impl Mailbox {
     pub fn report(&self, node: usize, event: Event) -> io::Result<()> {
         let (done, wait) = mpsc::channel();
         self.post(Letter::Event { node, event, done });
-        wait.recv()
-            .map_err(|_| io::Error::other("the engine has stopped"))
+        wait.recv().map_err(stopped)
+    }
+
+    /// Runs `work` on the engine's thread, between two turns.
+    pub fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Fabric) -> T + Send + 'static,
+    ) -> io::Result<T> {
+        let (done, wait) = mpsc::channel();
+        self.post(Letter::Call(Box::new(move |fabric| {
+            drop(done.send(work(fabric)))
+        })));
+        wait.recv().map_err(stopped)
     }
 
     pub fn stop(&self) {
@@ -73,6 +86,10 @@ impl Mailbox {
         let _ = self.letters.send(letter);
         let _ = self.bell.write(1);
     }
+}
+
+fn stopped(_: mpsc::RecvError) -> io::Error {
+    io::Error::other("the engine has stopped")
 }
 
 impl Inbox {

@@ -1,5 +1,6 @@
 //! Serves a fabric to VMMs: one socket for each card, and one thread that runs them all.
 
+mod control;
 mod engine;
 mod latch;
 mod mailbox;
@@ -17,6 +18,7 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, Result, anyhow};
 
 use crate::fabric::Fabric;
+pub use control::{Controller, Reply, request};
 use engine::Engine;
 use latch::Latch;
 use mailbox::Mailbox;
@@ -36,7 +38,8 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    /// Listens on `dir/node0.sock`, `dir/node1.sock`… before it returns. Creates `dir` if need be.
+    /// Listens on `dir/node0.sock`, `dir/node1.sock`… and `dir/control.sock` before it returns.
+    /// Creates `dir` if need be.
     ///
     /// A socket that a dead daemon left is replaced. One that is still served is an error.
     pub fn start(fabric: Fabric, dir: &Path) -> Result<Self> {
@@ -51,6 +54,8 @@ impl Daemon {
             .iter()
             .map(|path| Socket::listen(path))
             .collect::<Result<_>>()?;
+
+        let control = Socket::listen(&dir.join(control::SOCKET_NAME))?;
 
         let (mailbox, inbox) = mailbox::new()?;
         let stopping = Latch::new()?;
@@ -78,7 +83,16 @@ impl Daemon {
                 .supervisors
                 .push(spawn(format!("node{node}"), || supervisor.run())?);
         }
+        let (controller, stopping) = (daemon.controller(), daemon.stopping.clone());
+        daemon.supervisors.push(spawn("control".into(), move || {
+            controller.serve(&control, &stopping)
+        })?);
         Ok(daemon)
+    }
+
+    /// A way to send requests without the control socket.
+    pub fn controller(&self) -> Controller {
+        Controller(self.mailbox.clone())
     }
 
     /// The socket of a card.

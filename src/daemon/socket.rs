@@ -1,4 +1,4 @@
-//! A card's listening socket, and its file.
+//! A listening socket, and its file.
 
 use std::fs::{self, Permissions};
 use std::io::ErrorKind;

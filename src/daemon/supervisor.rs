@@ -1,13 +1,12 @@
 //! Serves a card's socket to one guest after another.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::PollTimeout;
 
-use super::latch::Latch;
+use super::latch::{Latch, Wake};
 use super::mailbox::{Event, Mailbox};
 use super::socket::Socket;
 use crate::attach::vhost_user::Session;
@@ -26,7 +25,11 @@ pub(super) struct Supervisor {
 impl Supervisor {
     pub fn run(self) -> Result<()> {
         let listen = || {
-            while self.wait([self.socket.as_fd()], PollTimeout::NONE)? == Wake::Ready(0) {
+            while self
+                .stopping
+                .wait([self.socket.as_fd()], PollTimeout::NONE)?
+                == Wake::Ready(0)
+            {
                 self.serve()?;
             }
             anyhow::Ok(())
@@ -67,8 +70,11 @@ impl Supervisor {
 
     /// Left in the socket's queue, a second QEMU would wait for ever with no word of why.
     fn refuse_others_until(&self, ended: &Latch) -> Result<()> {
-        while self.wait([ended.as_fd(), self.socket.as_fd()], PollTimeout::NONE)? == Wake::Ready(1)
-            && self.wait([ended.as_fd()], HANDOVER_MS.into())? == Wake::Timeout
+        while self
+            .stopping
+            .wait([ended.as_fd(), self.socket.as_fd()], PollTimeout::NONE)?
+            == Wake::Ready(1)
+            && self.stopping.wait([ended.as_fd()], HANDOVER_MS.into())? == Wake::Timeout
         {
             drop(self.socket.listener().accept()?);
             log::warn!(
@@ -78,25 +84,4 @@ impl Supervisor {
         }
         Ok(())
     }
-
-    fn wait<const N: usize>(&self, sources: [BorrowedFd; N], timeout: PollTimeout) -> Result<Wake> {
-        let all = [self.stopping.as_fd()].into_iter().chain(sources);
-        let mut fds: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        while let Err(error) = poll(&mut fds, timeout) {
-            anyhow::ensure!(error == Errno::EINTR, "cannot wait on the socket: {error}");
-        }
-        Ok(match fds.iter().position(|fd| fd.any() == Some(true)) {
-            None => Wake::Timeout,
-            Some(0) => Wake::Stopping,
-            Some(index) => Wake::Ready(index - 1),
-        })
-    }
-}
-
-#[derive(PartialEq)]
-enum Wake {
-    Stopping,
-    /// The first of the sources that is readable.
-    Ready(usize),
-    Timeout,
 }

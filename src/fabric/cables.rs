@@ -2,14 +2,14 @@
 
 use crate::hca::PORTS;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Device {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Device {
     Card(usize),
-    Switch(usize),
+    Modelled(usize),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct End {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct End {
     pub device: Device,
     pub port: u8,
 }
@@ -22,9 +22,9 @@ impl End {
         }
     }
 
-    pub fn switch(index: usize, port: u8) -> Self {
+    pub fn modelled(index: usize, port: u8) -> Self {
         Self {
-            device: Device::Switch(index),
+            device: Device::Modelled(index),
             port,
         }
     }
@@ -38,8 +38,8 @@ pub(super) struct Cables {
 }
 
 impl Cables {
-    pub fn new(cards: usize, switches: &[u8]) -> Self {
-        let ports = std::iter::repeat_n(PORTS, cards).chain(switches.iter().copied());
+    pub fn new(cards: usize, modelled: &[u8]) -> Self {
+        let ports = std::iter::repeat_n(PORTS, cards).chain(modelled.iter().copied());
         Self {
             other_ends: ports
                 .map(|ports| vec![None; usize::from(ports) + 1])
@@ -53,7 +53,7 @@ impl Cables {
     fn row(&self, device: Device) -> usize {
         match device {
             Device::Card(node) => node,
-            Device::Switch(index) => self.cards + index,
+            Device::Modelled(index) => self.cards + index,
         }
     }
 

@@ -1,4 +1,4 @@
-//! A switch's part in directed routing (14.2.2). A card's is played by its guest's kernel.
+//! Directed routing (14.2.2) in a modelled node. A card's part is played by its guest's kernel.
 
 use crate::ib::mad::Mad;
 use crate::ib::{Layout, Lid};
@@ -9,8 +9,10 @@ pub(super) enum Hop {
     Port(u8),
     /// The directed part has ended, and a LID-routed part follows.
     Lid(Lid),
-    /// For this switch's agent.
+    /// For this node's agent.
     Agent,
+    /// Back at the subnet manager, if this switch holds one.
+    Manager,
     Discard,
 }
 
@@ -25,8 +27,8 @@ pub(super) fn next_hop(smp: &mut Mad, arrival: u8, directed: bool) -> Hop {
     if smp.get(Mad::RETURNING) {
         smp.set(Mad::HOP_POINTER, pointer.saturating_sub(1));
         return match (pointer, smp.get(Mad::DR_SLID)) {
-            // No subnet manager lives in a switch.
-            (0, _) | (1, Lid::PERMISSIVE) => Hop::Discard,
+            (0, _) => Hop::Discard,
+            (1, Lid::PERMISSIVE) => Hop::Manager,
             (1, slid) => Hop::Lid(slid),
             _ => Hop::Port(smp.0[Mad::RETURN_PATH + at - 1]),
         };

@@ -1,13 +1,13 @@
 //! A switch's forwarding tables, and the SMPs that fill them (14.2.5.4, 14.2.5.10, 14.2.5.12).
 
-use crate::hca::port::Request;
+use crate::hca::port::{Node, Request};
 use crate::ib::attributes::SwitchInfo;
 use crate::ib::mad::{SmpData, Status, smp};
 use crate::ib::{Layout, Lid};
 
-const NO_PORT: u8 = 255;
+pub(super) const NO_PORT: u8 = 255;
 const LINEAR_CAP: u16 = Lid::FIRST_MULTICAST.0;
-const MULTICAST_CAP: u16 = 0x3fe0;
+pub(super) const MULTICAST_CAP: u16 = 0x3fe0;
 
 /// Both tables grow as the SM writes them.
 pub(super) struct Forwarding {
@@ -23,7 +23,13 @@ impl Forwarding {
     pub fn new(ports: u8) -> Self {
         let info = SwitchInfo::default()
             .with(SwitchInfo::LINEAR_FDB_CAP, LINEAR_CAP)
-            .with(SwitchInfo::MULTICAST_FDB_CAP, MULTICAST_CAP);
+            .with(SwitchInfo::MULTICAST_FDB_CAP, MULTICAST_CAP)
+            .with(
+                SwitchInfo::PARTITION_ENFORCEMENT_CAP,
+                Node::CA_TABLE_SIZE.into(),
+            )
+            .with(SwitchInfo::INBOUND_ENFORCEMENT_CAP, true)
+            .with(SwitchInfo::OUTBOUND_ENFORCEMENT_CAP, true);
         Self {
             info,
             linear: Vec::new(),

@@ -3,46 +3,51 @@
 //! Packets take no time: each is carried from its sender to every receiver
 //! before the next is made, which is what lets its payload stay borrowed.
 
+mod agent;
+mod build;
 mod cables;
+mod control;
 mod directed_route;
 mod forwarding;
-mod switch;
+mod manager;
+mod modelled;
+mod topology;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::hca::port::Node;
-use crate::hca::{Hca, Profile};
-use crate::packet::Packet;
-pub(crate) use cables::End;
-use cables::{Cables, Device};
-use switch::Switch;
+use rustc_hash::FxHashSet;
 
-/// The most cards that one switch can hold.
-const MAX_CARDS: usize = 254;
-/// As on an SX6036. A star with more cards has a larger switch.
-const SWITCH_PORTS: u8 = 36;
-const FIRST_CARD_GUID: u64 = 0x0002_c903_0010_0000;
-const FIRST_SWITCH_GUID: u64 = 0x0002_c903_0080_0000;
-const GUID_STEP: u64 = 0x10;
+use crate::hca::Hca;
+use crate::hca::port::Node;
+use crate::packet::Packet;
+pub use build::FabricError;
+use cables::{Cables, Device, End};
+pub use control::{ControlError, Request};
+use manager::SubnetManager;
+pub use manager::{Members, Partition, Policy};
+use modelled::Modelled;
+pub use topology::{Topology, TopologyError};
 
 /// What each card may do in a round: 64 small packets, or 256 KiB.
 const CARD_BUDGET: u32 = 64;
 const ROUNDS_PER_TURN: usize = 4;
 
-/// A fabric that cannot be built.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum FabricError {
-    /// Too few or too many cards for a star.
-    #[error("{0} cards do not fit: one switch takes from 1 to {MAX_CARDS}")]
-    CardCount(usize),
-}
-
 /// A subnet. It does no I/O and has no clock of its own.
 pub struct Fabric {
     cards: Vec<Hca>,
-    switches: Vec<Switch>,
+    modelled: Vec<Modelled>,
+    /// The topology's name for each node, in its order.
+    names: Vec<(String, Device)>,
     cables: Cables,
+    /// Both ends of each cable that is out.
+    pulled: FxHashSet<End>,
+    /// The built-in SM, and the switch that holds it.
+    manager: Option<(Box<SubnetManager>, usize)>,
+    /// Modelled nodes that may have work now, and those with a trap to send later.
+    /// The rest cost nothing, however many there are.
+    stirred: Vec<usize>,
+    traps: BTreeSet<(Duration, usize)>,
     now: Duration,
     /// The packet that a card is filling in. Reused, so that sending does not allocate.
     packet: Option<Box<Packet>>,
@@ -51,44 +56,6 @@ pub struct Fabric {
 }
 
 impl Fabric {
-    /// `cards` cards, with port 1 of each on one switch. Card `n` is on its port `n + 1`.
-    pub fn star(cards: usize) -> Result<Self, FabricError> {
-        let count = u8::try_from(cards)
-            .ok()
-            .filter(|_| (1..=MAX_CARDS).contains(&cards));
-        let count = count.ok_or(FabricError::CardCount(cards))?;
-        let mut fabric = Self::unconnected(cards, &[count.max(SWITCH_PORTS)]);
-        for port in 1..=count {
-            fabric.connect(End::card(usize::from(port - 1), 1), End::switch(0, port));
-        }
-        Ok(fabric)
-    }
-
-    /// Cards, and switches with these numbers of ports.
-    pub(crate) fn unconnected(cards: usize, switches: &[u8]) -> Self {
-        let profile = Profile::connectx3();
-        let guids = |first: u64| (0..).map(move |index| first + GUID_STEP * index);
-        Self {
-            cards: guids(FIRST_CARD_GUID)
-                .take(cards)
-                .map(|guid| Hca::new(profile.clone(), guid))
-                .collect(),
-            switches: guids(FIRST_SWITCH_GUID)
-                .zip(switches)
-                .map(|(guid, &ports)| Switch::new(guid, ports))
-                .collect(),
-            cables: Cables::new(cards, switches),
-            now: Duration::ZERO,
-            packet: None,
-            exits: Vec::new(),
-        }
-    }
-
-    pub(crate) fn connect(&mut self, a: End, b: End) {
-        self.cables.connect(a, b);
-        self.train(a);
-    }
-
     /// How many cards there are.
     pub fn cards(&self) -> usize {
         self.cards.len()
@@ -114,7 +81,7 @@ impl Fabric {
     pub fn advance(&mut self, now: Duration) -> bool {
         self.set_time(now);
         for node in 0..self.cards.len() {
-            self.card_mut(node);
+            self.cards[node].set_time(self.now);
             self.train_requested(Device::Card(node));
         }
         let mut packet = self.packet.take().unwrap_or_default();
@@ -127,8 +94,7 @@ impl Fabric {
         packet.payload.release();
         self.packet = Some(packet);
         // Timers come last, so that a response that was only waiting for its turn beats them.
-        self.cards.iter_mut().for_each(Hca::run_timers);
-        self.run_switches();
+        self.run_timers();
         self.is_busy()
             || self
                 .next_deadline()
@@ -137,19 +103,19 @@ impl Fabric {
 
     /// When [`Self::advance`] next has something to do, if nothing happens before.
     pub fn next_deadline(&self) -> Option<Duration> {
-        let traps = self
-            .switches
-            .iter()
-            .filter_map(|switch| switch.node.next_trap());
-        self.cards
-            .iter()
-            .filter_map(Hca::next_deadline)
-            .chain(traps)
+        let cards = self.cards.iter().filter_map(Hca::next_deadline);
+        let manager = self
+            .manager
+            .as_ref()
+            .and_then(|(manager, _)| manager.next_deadline());
+        cards
+            .chain(self.traps.first().map(|&(due, _)| due))
+            .chain(manager)
             .min()
     }
 
     fn is_busy(&self) -> bool {
-        self.cards.iter().any(Hca::is_busy) || self.switches.iter().any(Switch::is_busy)
+        !self.stirred.is_empty() || self.cards.iter().any(Hca::is_busy)
     }
 
     fn round(&mut self, packet: &mut Packet) {
@@ -165,18 +131,65 @@ impl Fabric {
                 self.carry(End::card(node, port), packet);
             }
         }
-        self.run_switches();
+        if !self.stirred.is_empty() {
+            std::mem::take(&mut self.stirred)
+                .into_iter()
+                .for_each(|index| self.run_modelled(index));
+        }
     }
 
-    /// Sends what the switches' agents have to say, and only then lets links fall, so that replies get out.
-    fn run_switches(&mut self) {
-        for index in 0..self.switches.len() {
-            self.switches[index].send_traps(self.now);
-            for (port, packet) in self.switches[index].take_outbox() {
-                self.carry(End::switch(index, port), &packet);
-            }
-            self.train_requested(Device::Switch(index));
+    fn run_timers(&mut self) {
+        for node in 0..self.cards.len() {
+            self.cards[node].run_timers();
+            self.train_requested(Device::Card(node));
         }
+        while let Some(&(due, index)) = self.traps.first()
+            && due <= self.now
+        {
+            self.traps.pop_first();
+            self.stir(index);
+        }
+        // While modelled nodes have work, a response may be on its way.
+        if let Some((manager, home)) = &mut self.manager
+            && self.stirred.is_empty()
+            && manager.expire(self.now)
+        {
+            let home = *home;
+            self.stir(home);
+        }
+    }
+
+    fn stir(&mut self, index: usize) {
+        if !std::mem::replace(&mut self.modelled[index].is_stirred, true) {
+            self.stirred.push(index);
+        }
+    }
+
+    /// Sends what a node's agents have to say, and only then lets its links fall, so that replies get out.
+    fn run_modelled(&mut self, index: usize) {
+        let (node, now) = (&mut self.modelled[index], self.now);
+        node.is_stirred = false;
+        node.send_traps(now);
+        if let (Some(inbox), Some((manager, _))) = (&mut node.manager_inbox, &mut self.manager) {
+            let outbox = manager.step(std::mem::take(inbox), now);
+            let is_active = !outbox.is_empty();
+            outbox
+                .into_iter()
+                .for_each(|packet| node.inject(packet, now));
+            if is_active {
+                self.stir(index);
+            }
+        }
+        let node = &mut self.modelled[index];
+        let due = node.node.next_trap();
+        if let Some(old) = std::mem::replace(&mut node.trap_due, due) {
+            self.traps.remove(&(old, index));
+        }
+        self.traps.extend(due.map(|due| (due, index)));
+        for (port, packet) in std::mem::take(&mut node.outbox) {
+            self.carry(End::modelled(index, port), &packet);
+        }
+        self.train_requested(Device::Modelled(index));
     }
 
     /// Takes a packet that has left by `from` to wherever the forwarding tables lead.
@@ -186,20 +199,18 @@ impl Fabric {
         // With no loop in the tables, a packet crosses no cable twice.
         for _ in 0..=self.cables.count() {
             let Some(exit) = self.exits.pop() else { return };
-            match self.cables.other_end(exit) {
-                Some(End {
-                    device: Device::Card(node),
-                    port,
-                }) => self.cards[node].receive(port, packet),
-                Some(End {
-                    device: Device::Switch(index),
-                    port,
-                }) => {
-                    self.switches[index].receive(port, packet, self.now, |out| {
-                        self.exits.push(End::switch(index, out))
-                    });
+            let Some(End { device, port }) = self.cables.other_end(exit) else {
+                continue;
+            };
+            match device {
+                Device::Card(node) => self.cards[node].receive(port, packet),
+                Device::Modelled(index) => {
+                    let leave = |out| self.exits.push(End::modelled(index, out));
+                    let is_its_own = self.modelled[index].receive(port, packet, self.now, leave);
+                    if is_its_own {
+                        self.stir(index);
+                    }
                 }
-                None => {}
             }
         }
         self.exits.clear();
@@ -208,28 +219,40 @@ impl Fabric {
     fn node(&mut self, device: Device) -> &mut Node {
         match device {
             Device::Card(node) => self.cards[node].node(),
-            Device::Switch(index) => &mut self.switches[index].node,
+            Device::Modelled(index) => &mut self.modelled[index].node,
         }
     }
 
     fn train_requested(&mut self, device: Device) {
         while let Some(port) = self.node(device).pop_retrain() {
-            self.train(End { device, port });
+            self.retrain(End { device, port });
         }
     }
 
-    /// Takes a cable's link down, and up again if both ends want it.
-    fn train(&mut self, end: End) {
+    /// Takes a cable's link down, and up again if both ends want it. Returns the nodes where that changed something.
+    fn train(&mut self, end: End) -> [Option<Device>; 2] {
         let ends = [Some(end), self.cables.other_end(end)];
         let [near, far] =
             ends.map(|end| end.and_then(|end| self.node(end.device)[end.port].link_terms()));
-        let terms = near.zip(far).and_then(|(near, far)| near.shared_with(far));
-        for End { device, port } in ends.into_iter().flatten() {
-            let changed = self.node(device).train(port, terms);
+        let terms = near
+            .zip(far)
+            .and_then(|(near, far)| near.shared_with(far))
+            .filter(|_| !self.pulled.contains(&end));
+        ends.map(|end| {
+            end.filter(|end| self.node(end.device).train(end.port, terms))
+                .map(|end| end.device)
+        })
+    }
+
+    /// Trains a link, and tells both ends' drivers or subnet managers.
+    fn retrain(&mut self, end: End) {
+        for device in self.train(end).into_iter().flatten() {
             match device {
                 Device::Card(node) => self.cards[node].report_port_changes(),
-                Device::Switch(index) if changed => self.switches[index].note_link_change(),
-                Device::Switch(_) => {}
+                Device::Modelled(index) => {
+                    self.modelled[index].note_link_change();
+                    self.stir(index);
+                }
             }
         }
     }

@@ -12,7 +12,7 @@ use super::schedule::{Sleeper, Timer};
 use super::{Function, Violation};
 use crate::ib::Layout;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Arm {
     No,
     Solicited,
@@ -38,6 +38,17 @@ pub(super) struct Cq {
 }
 
 impl Cq {
+    pub fn dump(&self, cqn: u32) -> serde_json::Value {
+        serde_json::json!({
+            "cqn": cqn,
+            "size": self.ring.size(),
+            "eqn": self.context.get(CqContext::EQN),
+            "produced": self.produced,
+            "armed": super::dump::name(self.arm),
+            "failed": self.failed,
+        })
+    }
+
     fn after(&self, index: u32) -> u32 {
         self.produced.wrapping_sub(index) & INDEX_MASK
     }

@@ -5,11 +5,13 @@ pub(crate) mod abi;
 mod cmd;
 mod counters;
 mod cq;
+mod dump;
 mod eq;
 mod icm;
 mod memory;
 mod pci;
 pub(crate) mod port;
+mod ports;
 mod profile;
 mod qp;
 mod registers;
@@ -25,16 +27,21 @@ mod tpt;
 mod transport;
 mod violation;
 
+use std::time::Duration;
+
 use rustc_hash::FxHashMap;
 
 use crate::dma::{DmaSpace, ScatterList};
 use abi::Hcr;
 use cmd::Phase;
+pub use dump::Dump;
 use pci::ConfigSpace;
 use port::{Identity, Node};
+use ports::PortStatus;
 pub(crate) use profile::Profile;
 use qp::QpTable;
 use resources::Resources;
+pub use steering::BlockLoopback;
 use steering::Steering;
 pub use violation::Violation;
 
@@ -61,42 +68,56 @@ pub enum Interrupt {
 /// One ConnectX-3. A [`Fabric`](crate::fabric::Fabric) makes it and moves its packets.
 pub struct Hca {
     profile: Profile,
-    guid: u64,
+    identity: Identity,
+    block_loopback: BlockLoopback,
     config: ConfigSpace,
     ram: DmaSpace,
     phase: Phase,
     hcr: Hcr,
     /// The first half of a CQ doorbell, by UAR.
     cq_doorbells: FxHashMap<u32, u32>,
-    /// What the driver last heard of each port.
-    active: [bool; PORTS as usize],
+    last_command: Duration,
+    ports: [PortStatus; PORTS as usize],
     qps: QpTable,
     steering: Steering,
     res: Resources,
 }
 
 impl Hca {
-    pub(crate) fn new(profile: Profile, guid: u64) -> Self {
+    /// Takes only the GUIDs from `identity`. The rest is the profile's.
+    pub(crate) fn new(profile: Profile, identity: &Identity) -> Self {
         let identity = Identity {
-            guid,
+            ports: PORTS,
             vendor_oui: profile.firmware.vendor_oui,
             device_id: profile.pci.device_id,
-            description: &profile.firmware.node_description,
-            capability_mask: profile.firmware.port_capability_mask,
+            description: profile.firmware.node_description.clone(),
+            ..identity.clone()
         };
+        let node = Node::new(
+            &identity,
+            profile.firmware.port_capability_mask,
+            Node::CA_TABLE_SIZE,
+        );
         Self {
-            guid,
-            config: ConfigSpace::new(&profile.pci, guid),
+            config: ConfigSpace::new(&profile.pci, identity.guid),
+            identity,
+            block_loopback: BlockLoopback::default(),
             ram: DmaSpace::default(),
             phase: Phase::Reset,
             hcr: Hcr::default(),
             cq_doorbells: FxHashMap::default(),
-            active: [false; _],
+            last_command: Duration::ZERO,
+            ports: Default::default(),
             qps: QpTable::default(),
             steering: Steering::default(),
-            res: Resources::new(&profile, Node::channel_adapter(&identity, PORTS)),
+            res: Resources::new(&profile, node),
             profile,
         }
+    }
+
+    /// Chooses how the firmware reads `blck_lb`. The choice outlasts resets.
+    pub fn set_block_loopback(&mut self, reading: BlockLoopback) {
+        self.block_loopback = reading;
     }
 
     /// Gives a function its guest's RAM, or a changed map of it.
@@ -117,13 +138,14 @@ impl Hca {
 
     /// A PCI reset, as when the guest reboots. The card keeps only its RAM.
     pub fn reset(&mut self) {
-        self.config = ConfigSpace::new(&self.profile.pci, self.guid);
+        self.config = ConfigSpace::new(&self.profile.pci, self.identity.guid);
         self.restart_firmware();
     }
 
     /// What the reset register does. Config space is left alone, since the driver restores only part of it.
     fn restart_firmware(&mut self) {
-        let old = std::mem::replace(self, Self::new(self.profile.clone(), self.guid));
+        let old = std::mem::replace(self, Self::new(self.profile.clone(), &self.identity));
+        self.block_loopback = old.block_loopback;
         (self.config, self.ram, self.res.signals) = (old.config, old.ram, old.res.signals);
         self.res.schedule.now = old.res.schedule.now;
         self.res.signals.cancel_interrupts();

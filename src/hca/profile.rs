@@ -70,6 +70,7 @@ pub(crate) enum Cap {
     VepUnicastSteering = flag(0x40, 9),
     VepMulticastSteering = flag(0x40, 10),
     Counters = flag(0x40, 16),
+    PortManagementEvents = flag(0x40, 27),
     LargeEqes = flag(0x40, 29),
     LargeCqes = flag(0x40, 30),
     Rc = flag(0x44, 0),
@@ -87,6 +88,7 @@ pub(crate) enum Cap {
     UdAvPortCheck = flag(0x44, 20),
     UdMulticast = flag(0x44, 21),
     Blueflame = flag(0x4c, 31),
+    DeviceManagedSteering = flag(0x74, 15),
     #[serde(rename = "windows_type_2b")]
     WindowsType2b = flag(0x94, 1),
     LocalInvalidate = flag(0x94, 6),

@@ -42,6 +42,16 @@ impl<T> Table<T> {
         self.objects.get_mut(&index)
     }
 
+    pub fn sorted(&self) -> Vec<(u32, &T)> {
+        let mut objects: Vec<_> = self
+            .objects
+            .iter()
+            .map(|(&index, object)| (index, object))
+            .collect();
+        objects.sort_unstable_by_key(|&(index, _)| index);
+        objects
+    }
+
     /// The object that a command names.
     pub fn named(&mut self, index: u32) -> Result<&mut T, Status> {
         self.check_index(index)?;

@@ -13,6 +13,7 @@ values!(NodeType, PortState, PhysicalState);
 pub enum NodeType {
     ChannelAdapter = 1,
     Switch = 2,
+    Router = 3,
 }
 
 #[open_enum]
@@ -37,10 +38,13 @@ pub enum PhysicalState {
     LinkUp = 5,
 }
 
+/// In PortInfo's CapabilityMask.
+pub const IS_SM: u32 = 1 << 1;
+
 /// Trap numbers (14.2.5.1).
 pub mod trap {
     pub const LINK_STATE_CHANGED: u16 = 128;
-    pub const CAPABILITY_MASK_CHANGED: u16 = 144;
+    pub const LOCAL_CHANGE: u16 = 144;
     pub const BAD_M_KEY: u16 = 256;
     pub const BAD_P_KEY: u16 = 257;
     pub const BAD_Q_KEY: u16 = 258;
@@ -91,6 +95,8 @@ layout! {
         VL_STALL_COUNT: u8 = byte(42, 7, 5);
         HOQ_LIFE: u8 = byte(42, 4, 0);
         OPERATIONAL_VLS: u8 = byte(43, 7, 4);
+        ENFORCE_INBOUND: bool = byte(43, 3, 3);
+        ENFORCE_OUTBOUND: bool = byte(43, 2, 2);
         M_KEY_VIOLATIONS: u16 = at(44);
         P_KEY_VIOLATIONS: u16 = at(46);
         Q_KEY_VIOLATIONS: u16 = at(48);
@@ -118,6 +124,16 @@ layout! {
         LINEAR_FDB_TOP: u16 = at(6);
         LIFE_TIME_VALUE: u8 = byte(11, 7, 3);
         PORT_STATE_CHANGE: bool = byte(11, 2, 2);
+        PARTITION_ENFORCEMENT_CAP: u16 = at(14);
+        INBOUND_ENFORCEMENT_CAP: bool = byte(16, 7, 7);
+        OUTBOUND_ENFORCEMENT_CAP: bool = byte(16, 6, 6);
+    }
+
+    SmInfo[24] {
+        GUID: u64 = at(0);
+        ACTIVITY_COUNT: u32 = at(16);
+        PRIORITY: u8 = byte(20, 7, 4);
+        STATE: u8 = byte(20, 3, 0);
     }
 
     /// The fields after `ISSUER_LID` depend on the trap number.
@@ -129,7 +145,9 @@ layout! {
         ISSUER_LID: Lid = at(6);
         SWITCH_LID: Lid = at(10);
         LID: Lid = at(12);
+        OTHER_LOCAL_CHANGES: bool = byte(15, 0, 0);
         CAPABILITY_MASK: u32 = at(16);
+        DESCRIPTION_CHANGED: bool = byte(21, 0, 0);
         METHOD: u8 = at(16);
         ATTRIBUTE: u16 = at(18);
         MODIFIER: u32 = at(20);
@@ -145,7 +163,8 @@ layout! {
         BASE_VERSION: u8 = at(0);
         CLASS_VERSION: u8 = at(1);
         CAPABILITY_MASK: u16 = at(2);
-        RESP_TIME_VALUE: u8 = byte(7, 4, 0);
+        CAPABILITY_MASK_2: u32 = word(4, 31, 5);
+        RESP_TIME_VALUE: u8 = word(4, 4, 0);
     }
 
     /// PortCounters and PortCountersExtended, which start alike.
@@ -155,6 +174,8 @@ layout! {
         LINK_DOWNED: u64 = wide(7, 1);
         RCV_SWITCH_RELAY_ERRORS: u64 = wide(12, 2);
         XMIT_DISCARDS: u64 = wide(14, 2);
+        XMIT_CONSTRAINT_ERRORS: u64 = wide(16, 1);
+        RCV_CONSTRAINT_ERRORS: u64 = wide(17, 1);
         VL15_DROPPED: u64 = wide(22, 2);
         XMIT_DATA: u64 = wide(24, 4);
         RCV_DATA: u64 = wide(28, 4);

@@ -1,5 +1,7 @@
 //! Addresses, keys and sequence numbers.
 
+use std::fmt;
+use std::net::Ipv6Addr;
 use std::ops::{Add, Sub};
 
 use super::layout::values;
@@ -28,7 +30,7 @@ impl Lid {
 }
 
 /// Global identifier (4.1.1).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Gid {
     pub prefix: u64,
     pub guid: u64,
@@ -38,6 +40,12 @@ impl Gid {
     pub const LINK_LOCAL_PREFIX: u64 = 0xfe80 << 48;
 }
 
+impl fmt::Display for Gid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Ipv6Addr::from_bits(u128::from(self.prefix) << 64 | u128::from(self.guid)).fmt(f)
+    }
+}
+
 /// Partition key (10.9). Bit 15 marks a full member.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PKey(pub u16);
@@ -45,10 +53,28 @@ pub struct PKey(pub u16);
 impl PKey {
     pub const DEFAULT: Self = Self(0xffff);
 
+    pub const FULL: u16 = 0x8000;
+
+    pub fn partition(self) -> u16 {
+        self.0 & !Self::FULL
+    }
+
+    pub fn is_full(self) -> bool {
+        self.0 & Self::FULL != 0
+    }
+
     /// Both are valid keys of one partition, and not both limited.
     pub fn admits(self, other: Self) -> bool {
-        let partition = self.0 & 0x7fff;
-        partition != 0 && partition == other.0 & 0x7fff && (self.0 | other.0) & 0x8000 != 0
+        self.partition() != 0
+            && self.partition() == other.partition()
+            && (self.is_full() || other.is_full())
+    }
+
+    /// A port with this key may send `other`: it is of the partition, and claims no more.
+    pub fn covers(self, other: Self) -> bool {
+        self.partition() != 0
+            && self.partition() == other.partition()
+            && (self.is_full() || !other.is_full())
     }
 }
 

@@ -12,6 +12,7 @@ values!(Class, Method, Status);
 #[repr(u8)]
 pub enum Class {
     SubnLidRouted = 0x01,
+    SubnAdm = 0x03,
     Performance = 0x04,
     SubnDirectedRoute = 0x81,
 }
@@ -24,7 +25,11 @@ pub enum Method {
     Set = 0x02,
     Trap = 0x05,
     TrapRepress = 0x07,
+    GetTable = 0x12,
+    Delete = 0x15,
     GetResp = 0x81,
+    GetTableResp = 0x92,
+    DeleteResp = 0x95,
 }
 
 #[open_enum]
@@ -51,6 +56,7 @@ pub mod smp {
     pub const VL_ARBITRATION_TABLE: u16 = 0x18;
     pub const LINEAR_FORWARDING_TABLE: u16 = 0x19;
     pub const MULTICAST_FORWARDING_TABLE: u16 = 0x1b;
+    pub const SM_INFO: u16 = 0x20;
     pub const MLNX_EXTENDED_PORT_INFO: u16 = 0xff90;
 }
 

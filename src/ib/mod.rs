@@ -6,7 +6,10 @@ mod headers;
 mod ids;
 pub mod layout;
 pub mod mad;
+mod rate;
+pub mod sa;
 
 pub use headers::*;
 pub use ids::*;
 pub use layout::Layout;
+pub use rate::{LinkRate, Speed};

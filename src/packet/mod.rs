@@ -53,6 +53,19 @@ impl Packet {
         packet
     }
 
+    /// A copy that may outlive the turn: it borrows nothing from the sender.
+    pub fn detached(&self) -> Self {
+        let mut copy = Self {
+            headers: self.headers,
+            mtu: self.mtu,
+            payload: Payload::default(),
+        };
+        let bytes = copy.payload.make_owned();
+        bytes.resize(self.payload.len() as usize, 0);
+        self.payload.read(0, bytes);
+        copy
+    }
+
     /// The payload, if it has the size of a MAD.
     pub fn mad(&self) -> Option<Mad> {
         let mut mad = Mad::default();

@@ -136,7 +136,7 @@ fn timestamps_follow_the_clock_register() {
     let (rig, mut a, b, mut cq) = receiving_on(4, unchanged, |context| {
         context.set(CqContext::TIMESTAMPS, true)
     });
-    rig.sleep(Duration::from_millis(2500));
+    rig.sleep(Duration::from_millis(2500) - rig.now());
     send(&mut a, 1);
     let cqe = cq.poll()[0];
     assert_eq!(

@@ -1,7 +1,7 @@
 //! The agents of cards and switches, links, and routing.
 
 use super::driver::*;
-use crate::fabric::{End, Fabric};
+
 use crate::ib::attributes::*;
 use crate::ib::mad::{Class, Mad, Method, Status, pma, smp};
 
@@ -24,12 +24,21 @@ fn with_data(mut mad: Mad, data: &[u8]) -> Mad {
 
 /// Card 0, switches 0 to 2, and card 1, in a row. Port 1 faces card 0, and port 2 card 1.
 fn chain() -> [Host; 2] {
-    let mut fabric = Fabric::unconnected(2, &[4; 3]);
-    fabric.connect(End::card(0, 1), End::switch(0, 1));
-    (0..2).for_each(|index| fabric.connect(End::switch(index, 2), End::switch(index + 1, 1)));
-    fabric.connect(End::switch(2, 2), End::card(1, 1));
-    let rig = Rig::of(fabric);
-    [0, 1].map(|node| Host::new(&rig, node).probed(unchanged))
+    let rig = Rig::parse(
+        r#"Ca 2 "near"
+           [1] "a"[1]
+           Switch 4 "a"
+           [2] "b"[1]
+           Switch 4 "b"
+           [2] "c"[1]
+           Switch 4 "c"
+           [2] "far"[1]
+           Ca 2 "far""#,
+        2,
+    );
+    let hosts = [0, 1].map(|node| Host::new(&rig, node).probed(unchanged));
+    rig.sleep(Rig::TRAINING);
+    hosts
 }
 
 #[test]
@@ -39,10 +48,10 @@ fn a_directed_route_goes_out_and_comes_back() {
         .map(|path| NodeInfo(sm.get_remote(path, smp::NODE_INFO, 0)));
     assert_eq!(
         infos.map(|info| (
-            info.get(NodeInfo::NODE_GUID) & 0xff,
+            info.get(NodeInfo::NODE_GUID) & 0xfff,
             info.get(NodeInfo::LOCAL_PORT)
         )),
-        [(0, 1), (0x10, 1), (0x20, 1), (0x10, 2)]
+        [(0, 1), (0x100, 1), (0x200, 1), (0x100, 2)]
     );
     sm.send_mad(
         Lid::PERMISSIVE,

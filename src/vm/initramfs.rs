@@ -29,8 +29,12 @@ const DIRECTORIES: [&str; 9] = [
     "overlay/usr/local/lib/hcasim",
 ];
 
-const SCRIPTS: [(&str, &str); 7] = [
+const SCRIPTS: [(&str, &str); 8] = [
     ("init", include_str!("guest/init")),
+    (
+        "overlay/usr/local/bin/hcasim-ctl",
+        include_str!("guest/bin/hcasim-ctl"),
+    ),
     (
         "overlay/usr/local/bin/hcasim-barrier",
         include_str!("guest/bin/hcasim-barrier"),
@@ -130,18 +134,20 @@ fn config(guests: &Guests, node: usize, drain_mark: &str) -> String {
     let subnet_manager = match (guests.subnet_manager, node) {
         (SubnetManager::None, _) => "none",
         (SubnetManager::Opensm, 0) => "here",
-        (SubnetManager::Opensm, _) => "elsewhere",
+        (SubnetManager::Opensm | SubnetManager::Builtin, _) => "elsewhere",
     };
     format!(
         "HCASIM_NODE={node}\n\
          HCASIM_NODES={nodes}\n\
          management_address={management}/{PREFIX_LENGTH}\n\
          ib_address={ib}/{PREFIX_LENGTH}\n\
+         ib_port={port}\n\
          load_driver={load_driver}\n\
          subnet_manager={subnet_manager}\n\
          mode={mode}\n\
          drain_mark={drain_mark}\n",
         nodes = guests.nodes,
+        port = guests.ports[node],
         management = network::management_address(node),
         ib = network::ib_address(node),
         load_driver = if guests.load_driver { "yes" } else { "no" },

@@ -3,6 +3,7 @@
 mod accel;
 mod cache;
 mod console;
+mod ctl;
 mod image;
 mod initramfs;
 mod network;

@@ -8,6 +8,7 @@ use std::sync::mpsc::SyncSender;
 use std::thread;
 
 use anyhow::{Context, Result};
+use hcasim::daemon::Controller;
 use nix::sys::socket::{MsgFlags, send};
 
 use super::output::{self, Relay};
@@ -46,6 +47,7 @@ impl Node {
         index: usize,
         card: OwnedFd,
         cable: OwnedFd,
+        controller: Controller,
         events: &SyncSender<T>,
     ) -> Result<Self> {
         let mark = output::new_drain_mark();
@@ -55,16 +57,19 @@ impl Node {
         machine.add_storage(guests);
         machine.add_nic(index, cable);
         let console = machine.add_stream("console", "isa-serial")?;
-        machine.add("-device", "virtio-serial-pci,max_ports=4");
+        machine.add("-device", "virtio-serial-pci,max_ports=5");
         let control = machine.add_stream("control", "virtserialport,nr=1")?;
         let stdout = machine.add_stream("stdout", "virtserialport,nr=2")?;
         let stderr = machine.add_stream("stderr", "virtserialport,nr=3")?;
+        let ctl = machine.add_stream("ctl", "virtserialport,nr=4")?;
         let terminal = (guests.job.has_terminal(index))
             .then(|| machine.add_stream("terminal", "virtconsole,nr=0"))
             .transpose()?;
         machine.add_card(guests, card);
         let (qemu, complaints) = machine.spawn().context("cannot start QEMU")?;
 
+        let handler = guests.ctl;
+        thread::spawn(move || super::ctl::serve(&ctl, &controller, handler));
         let events = events.clone();
         // A send fails only when the run is over.
         let notify = move |event| drop(events.send((index, event).into()));

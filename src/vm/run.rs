@@ -16,6 +16,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::console::{Console, Line};
+use super::ctl::CtlHandler;
 use super::network::Switch;
 use super::node::{Event, Node};
 use super::protocol::{Order, Report};
@@ -30,6 +31,8 @@ const BOOT_LIMIT_PER_NODE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum SubnetManager {
+    /// hcasim's own, in a switch
+    Builtin,
     /// The real OpenSM, in node 0
     Opensm,
     /// Nobody; neither a device nor an active port is demanded
@@ -62,6 +65,10 @@ pub struct Guests {
     pub share: Share,
     pub load_driver: bool,
     pub subnet_manager: SubnetManager,
+    /// The port that each node waits for, and puts its address on.
+    pub ports: Vec<u8>,
+    pub socket_dir: Option<PathBuf>,
+    pub ctl: CtlHandler,
     pub job: Job,
     pub timeout: Option<Duration>,
 }
@@ -70,10 +77,12 @@ pub struct Guests {
 pub fn run(fabric: Fabric, guests: &Guests, logs: &Path) -> Result<Outcome> {
     let (sender, messages) = mpsc::sync_channel(256);
     forward_signals(sender.clone())?;
-    let (daemon, cards) = start_daemon(fabric, guests.nodes)?;
+    let (daemon, cards) = start_daemon(fabric, guests)?;
     let (_switch, cables) = Switch::start(guests.nodes)?;
     let nodes = (cards.into_iter().zip(cables).enumerate())
-        .map(|(index, (card, cable))| Node::start(guests, index, card, cable, &sender))
+        .map(|(index, (card, cable))| {
+            Node::start(guests, index, card, cable, daemon.controller(), &sender)
+        })
         .collect::<Result<_>>()?;
 
     let mut supervisor = Supervisor {
@@ -106,9 +115,9 @@ pub fn run(fabric: Fabric, guests: &Guests, logs: &Path) -> Result<Outcome> {
 
 /// Returns a handle on each card's socket. QEMU connects through that, so the sockets' names can go
 /// at once, and not even SIGKILL leaves one behind.
-fn start_daemon(fabric: Fabric, nodes: usize) -> Result<(Daemon, Vec<OwnedFd>)> {
+fn start_daemon(fabric: Fabric, guests: &Guests) -> Result<(Daemon, Vec<OwnedFd>)> {
     let dir = tempfile::Builder::new().prefix("hcasim-").tempdir()?;
-    let daemon = Daemon::start(fabric, dir.path())?;
+    let daemon = Daemon::start(fabric, guests.socket_dir.as_deref().unwrap_or(dir.path()))?;
     let handle = |node| {
         open(
             daemon.socket(node),
@@ -116,7 +125,7 @@ fn start_daemon(fabric: Fabric, nodes: usize) -> Result<(Daemon, Vec<OwnedFd>)> 
             Mode::empty(),
         )
     };
-    let cards = (0..nodes)
+    let cards = (0..guests.nodes)
         .map(handle)
         .collect::<nix::Result<_>>()
         .context("cannot open a card's socket")?;

@@ -56,6 +56,8 @@ pub enum Opcode {
     QueryPort = 0x43,
     QueryIfStat = 0x54,
     SetNode = 0x5a,
+    FlowAttach = 0x65,
+    FlowDetach = 0x66,
     RunFw = 0xff6,
     UnmapIcm = 0xff9,
     MapIcm = 0xffa,

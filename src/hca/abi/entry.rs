@@ -27,6 +27,7 @@ pub enum EventType {
     SrqFatal = 0x12,
     LastWqeReached = 0x13,
     SrqLimit = 0x14,
+    PortManagementChange = 0x1d,
 }
 
 /// `cq.h`, `MLX4_CQE_SYNDROME_*`.
@@ -70,6 +71,14 @@ layout! {
         /// A command's status, or why a CQ failed.
         STATUS: u8 = at(15);
         OUT_PARAM: u64 = at(16);
+        /// The rest are for port management changes.
+        MANAGED_PORT: u8 = at(7);
+        BLOCK: u32 = at(8);
+        SM_LID: Lid = at(8);
+        LID: Lid = at(10);
+        CHANGED: u32 = at(12);
+        SM_SL: u8 = at(19);
+        GID_PREFIX: u64 = at(20);
     }
 
     /// `cq.h`: `struct mlx4_cqe`, with the error and timestamp forms over it.
@@ -103,6 +112,9 @@ layout! {
 impl Eqe {
     pub const PORT_DOWN: u8 = 1;
     pub const PORT_ACTIVE: u8 = 4;
+    pub const GUID_INFO: u8 = 0x14;
+    pub const PORT_INFO: u8 = 0x15;
+    pub const PKEY_TABLE: u8 = 0x16;
     pub const CQ_OVERRUN: u8 = 1;
     pub const CQ_ACCESS_VIOLATION: u8 = 2;
 }

@@ -55,6 +55,7 @@ layout! {
         LOG_MAX_PDS: u8 = at(0x65);
         LOG_MAX_XRCDS: u8 = at(0x67);
         COUNTERS: u32 = at(0x68);
+        MAX_QPS_PER_FLOW: u8 = at(0x77);
         RDMARC_ENTRY_SIZE: u16 = at(0x80);
         QPC_ENTRY_SIZE: u16 = at(0x82);
         AUX_ENTRY_SIZE: u16 = at(0x84);
@@ -95,6 +96,7 @@ layout! {
     InitHca[0x200] {
         GLOBAL_CAPS: u8 = at(0x04);
         CLOCK_MHZ: u16 = at(0x0c);
+        DEVICE_MANAGED_STEERING: bool = word(0x14, 6, 6);
         IPOIB_CHECKSUM: bool = word(0x14, 3, 3);
         UD_AV_PORT_CHECK: bool = word(0x14, 0, 0);
         LOG_QPS: u8 = byte(0x37, 4, 0);
@@ -109,6 +111,7 @@ layout! {
         DMPT_BASE: u64 = at(0xf0);
         LOG_MPTS: u8 = byte(0xfb, 5, 0);
         MTT_BASE: u64 = at(0x100);
+        LOG_FLOWS: u8 = byte(0x1eb, 4, 0);
     }
 
     /// One run of pages in a MAP command: `mlx4_map_cmd`.
@@ -145,6 +148,20 @@ layout! {
         MEMBERS: u32 = word(4, 23, 0);
         GID_PREFIX: u64 = at(0x10);
         GID_GUID: u64 = at(0x18);
+    }
+
+    /// `device.h`: `struct mlx4_net_trans_rule_hw_ctrl`, then `struct mlx4_net_trans_rule_hw_ib`.
+    FlowRule[0x40] {
+        TYPE: u8 = at(0x02);
+        ALLOW_LOOPBACK: bool = byte(0x03, 3, 3);
+        PORT: u8 = at(0x07);
+        QPN: u32 = wide(0x09, 3);
+        SPEC: u16 = at(0x12);
+        QPN_MASK: u32 = at(0x1c);
+        GID_PREFIX: u64 = at(0x20);
+        GID_GUID: u64 = at(0x28);
+        GID_PREFIX_MASK: u64 = at(0x30);
+        GID_GUID_MASK: u64 = at(0x38);
     }
 
     /// `mcg.c`, `mlx4_qp_attach_common`.

@@ -94,6 +94,7 @@ impl Hca {
             (I::LOG_EQS, limits.log_max_eqs),
             (I::LOG_MPTS, limits.log_max_mpts),
             (I::LOG_MCGS, limits.log_max_mcgs),
+            (I::LOG_FLOWS, limits.log_max_mcgs),
         ];
         if sizes.iter().any(|&(field, limit)| setup.get(field) > limit) {
             return Err(Status::ExceedLim);

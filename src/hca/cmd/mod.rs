@@ -19,6 +19,10 @@ type Outcome = Result<Option<u64>, Status>;
 impl Hca {
     pub(super) fn run_command(&mut self) {
         let command = self.hcr;
+        // Programs that wait for a port poll it with MAD_IFC.
+        if command.get(Hcr::OPCODE) != Opcode::MadIfc {
+            self.last_command = self.res.schedule.now;
+        }
         let outcome = self.dispatch(&command);
         let status = outcome.err().unwrap_or(Status::Success);
         if status != Status::Success {
@@ -68,6 +72,7 @@ impl Hca {
                 O::Sw2HwEq | O::Hw2SwEq | O::MapEq => (P::Open, Self::eq_command),
                 O::Sw2HwCq | O::Hw2SwCq | O::ModifyCq => (P::Open, Self::cq_command),
                 O::Sw2HwSrq | O::Hw2SwSrq | O::QuerySrq | O::ArmSrq => (P::Open, Self::srq_command),
+                O::FlowAttach | O::FlowDetach => (P::Open, Self::flow_command),
                 O::MgidHash | O::ReadMcg | O::WriteMcg => (P::Open, Self::multicast_command),
                 O::ConfSpecialQp | O::Rst2InitQp | O::ToErrQp | O::ToRstQp | O::QueryQp => {
                     (P::Open, Self::qp_command)

@@ -2,7 +2,7 @@
 
 use super::{Outcome, owner};
 use crate::hca::Hca;
-use crate::hca::abi::{Hcr, Opcode, QpContext, QpMailbox, QpState, Status};
+use crate::hca::abi::{FlowRule, Hcr, Opcode, QpContext, QpMailbox, QpState, Status};
 use crate::hca::qp::Qp;
 use crate::ib::{Gid, Layout};
 
@@ -80,20 +80,39 @@ impl Hca {
         match (command.get(Hcr::OPCODE), command.get(Hcr::OP_MODIFIER)) {
             (Opcode::MgidHash, _) => {
                 let [prefix, guid] = self.inbox::<[[u8; 8]; 2]>(command)?.map(u64::from_be_bytes);
-                Ok(Some(self.steering.hash(Gid { prefix, guid }).into()))
+                Ok(Some(
+                    self.steering.groups()?.hash(Gid { prefix, guid }).into(),
+                ))
             }
             (Opcode::ReadMcg, _) => {
-                let entry = self.steering.read(index)?;
+                let entry = self.steering.groups()?.read(index)?;
                 self.reply(command, &entry[..])
             }
             (_, 0) => {
-                let mut entry = vec![0; self.steering.entry_size];
+                let mut entry = vec![0; self.steering.groups()?.entry_size];
                 self.read_inbox(command, &mut entry)?;
-                self.steering.write(index, &entry).map(|()| None)
+                self.steering.groups()?.write(index, entry).map(|()| None)
             }
             // The promiscuous lists are for Ethernet ports.
             _ => Err(Status::BadParam),
         }
+    }
+
+    pub(super) fn flow_command(&mut self, command: &Hcr) -> Outcome {
+        if command.get(Hcr::OPCODE) == Opcode::FlowDetach {
+            return self
+                .steering
+                .flows()?
+                .detach(command.get(Hcr::IN_PARAM))
+                .map(|()| None);
+        }
+        // The modifier is the rule's size in words. A longer rule matches on more than an MGID.
+        if 4 * command.get(Hcr::IN_MODIFIER) as usize != size_of::<FlowRule>() {
+            return Err(Status::BadParam);
+        }
+        let rule: FlowRule = self.inbox(command)?;
+        self.port_number(rule.get(FlowRule::PORT))?;
+        self.steering.flows()?.attach(&rule).map(Some)
     }
 
     pub(super) fn qp_command(&mut self, command: &Hcr) -> Outcome {

@@ -1,11 +1,11 @@
 //! Commands for the ports and their management agents.
 
 use super::Outcome;
-use crate::hca::abi::{Eqe, EventType, Hcr, Opcode, SetPort, Status};
+use crate::hca::abi::{Hcr, Opcode, SetPort, Status};
 use crate::hca::port::Arrival;
 use crate::hca::{Hca, PORTS};
-use crate::ib::attributes::{PortInfo, PortState};
-use crate::ib::mad::{self, Mad};
+use crate::ib::attributes::PortInfo;
+use crate::ib::mad::{self, Mad, Method, smp};
 use crate::ib::{Layout, Lid, Mtu};
 
 /// MAD_IFC's op modifier.
@@ -22,9 +22,7 @@ impl Hca {
 
     pub(super) fn power_port(&mut self, command: &Hcr) -> Outcome {
         let port = self.port_number(command.get(Hcr::INDEX))?;
-        self.res
-            .node
-            .set_powered(port, command.get(Hcr::OPCODE) == Opcode::InitPort);
+        self.open_port(port, command.get(Hcr::OPCODE) == Opcode::InitPort);
         Ok(None)
     }
 
@@ -56,7 +54,8 @@ impl Hca {
     }
 
     pub(super) fn set_node(&mut self, command: &Hcr) -> Outcome {
-        self.res.node.description = self.inbox(command)?;
+        let description = self.inbox(command)?;
+        self.res.node.describe(description);
         Ok(None)
     }
 
@@ -70,30 +69,25 @@ impl Hca {
             now: self.res.schedule.now,
         };
         let mut mad: Mad = self.inbox(command)?;
+        let is_set = mad.is_smp() && mad.get(Mad::METHOD) == Method::Set;
+        let before: Vec<_> = (1..=PORTS)
+            .filter(|_| is_set)
+            .map(|port| (port, self.settings(port)))
+            .collect();
         if !self.res.node.answer(&arrival, &mut mad, |_, _| {
             Err(mad::Status::UnsupportedAttribute)
         }) {
             return Err(Status::BadPkt);
         }
+        let reregister = (mad.get(Mad::ATTRIBUTE), mad.get(Mad::STATUS))
+            == (smp::PORT_INFO, mad::Status::Success)
+            && mad
+                .part::<PortInfo>(Mad::DATA)
+                .get(PortInfo::CLIENT_REREGISTER);
+        for (port, settings) in before {
+            self.report_settings(port, &settings, reregister && port == arrival.port);
+        }
         self.report_port_changes();
         self.reply(command, &mad)
-    }
-
-    /// A port counts as up for the driver only once the SM has made it active.
-    pub(crate) fn report_port_changes(&mut self) {
-        for (port, reported) in (1..=PORTS).zip(&mut self.active) {
-            let active = self.res.node[port].state() == PortState::Active;
-            if std::mem::replace(reported, active) != active {
-                let subtype = if active {
-                    Eqe::PORT_ACTIVE
-                } else {
-                    Eqe::PORT_DOWN
-                };
-                let eqe = Eqe::default()
-                    .with(Eqe::TYPE, EventType::PortChange)
-                    .with(Eqe::SUBTYPE, subtype);
-                self.res.raise_event(eqe.with(Eqe::PORT, port));
-            }
-        }
     }
 }

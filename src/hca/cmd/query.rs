@@ -9,6 +9,7 @@ use crate::hca::counters::TRAFFIC_COUNTERS;
 use crate::hca::icm::ICM_SIZE;
 use crate::hca::memory::MTT_ENTRY_SIZE;
 use crate::hca::port::Node;
+use crate::hca::steering::MAX_QPS_PER_FLOW;
 use crate::hca::tpt::RESERVED_LKEY;
 use crate::hca::{Hca, PORTS, registers};
 use crate::ib::attributes::{PortInfo, PortState};
@@ -72,6 +73,7 @@ impl Hca {
             (D::RESERVED_UARS, 2),
             (D::RESERVED_PDS, 4),
             (D::LOG_MAX_QPS_PER_MCG, 8),
+            (D::MAX_QPS_PER_FLOW, MAX_QPS_PER_FLOW),
             (D::LOG_UAR_SIZE, 2),
             (D::LOG_BLUEFLAME_SIZE, registers::LOG_BLUEFLAME_SIZE),
             (D::LOG_BLUEFLAMES_PER_PAGE, 3),

@@ -13,8 +13,9 @@ pub(crate) use sma::{Arrival, Request};
 use std::time::Duration;
 
 use crate::ib::attributes::{MlnxExtendedPortInfo, PhysicalState, PortInfo, PortState};
+use crate::ib::layout::Field;
 use crate::ib::mad::SmpData;
-use crate::ib::{Gid, Layout, Lid, Mtu, PKey, VL15};
+use crate::ib::{Gid, Layout, Lid, LinkRate, Mtu, PKey, VL15};
 use crate::packet::Packet;
 use pma::Counters;
 use trap::Trap;
@@ -27,8 +28,8 @@ pub(crate) struct Port {
     extended_info: MlnxExtendedPortInfo,
     /// Whether the link may come up. A card's port waits for INIT_PORT.
     powered: bool,
-    pkeys: Vec<PKey>,
-    guids: Vec<u64>,
+    pub(super) pkeys: Vec<PKey>,
+    pub(super) guids: Vec<u64>,
     /// By the port that a packet came in on, which is 0 in a card. Grows on demand.
     sl_to_vl: Vec<u64>,
     /// Low and high priority. Stored only: packets never queue for a VL.
@@ -42,17 +43,11 @@ pub(crate) struct Port {
 
 impl Port {
     /// A 4X FDR port whose link is down, with the values of a real one.
-    fn new() -> Self {
+    fn new(pkeys: u16) -> Self {
         use PortInfo as P;
         let info = P::default()
-            .with(P::LINK_WIDTH_SUPPORTED, link::WIDTHS)
-            .with(P::LINK_WIDTH_ENABLED, link::WIDTHS)
             .with(P::LINK_WIDTH_ACTIVE, 2)
-            .with(P::LINK_SPEED_SUPPORTED, link::SPEEDS)
-            .with(P::LINK_SPEED_ENABLED, link::SPEEDS)
             .with(P::LINK_SPEED_ACTIVE, 1)
-            .with(P::LINK_SPEED_EXT_SUPPORTED, link::FDR)
-            .with(P::LINK_SPEED_EXT_ENABLED, link::FDR)
             .with(P::PORT_STATE, PortState::Down)
             .with(P::PHYSICAL_STATE, PhysicalState::Polling)
             .with(P::LINK_DOWN_DEFAULT_STATE, PhysicalState::Polling)
@@ -66,13 +61,11 @@ impl Port {
             .with(P::HOQ_LIFE, 31)
             .with(P::LOCAL_PHY_ERRORS, 8)
             .with(P::OVERRUN_ERRORS, 8);
-        Self {
+        let mut port = Self {
             info,
-            extended_info: MlnxExtendedPortInfo::default()
-                .with(MlnxExtendedPortInfo::LINK_SPEED_SUPPORTED, true)
-                .with(MlnxExtendedPortInfo::LINK_SPEED_ENABLED, true),
+            extended_info: MlnxExtendedPortInfo::default(),
             powered: false,
-            pkeys: Vec::new(),
+            pkeys: vec![PKey(0); pkeys.into()],
             guids: Vec::new(),
             sl_to_vl: Vec::new(),
             vl_arbitration: [[0; _]; 2],
@@ -80,11 +73,14 @@ impl Port {
             m_key_lease_end: None,
             traps: Vec::new(),
             traps_raised: 0,
-        }
+        };
+        port.pkeys[0] = PKey::DEFAULT;
+        port.support(LinkRate::FDR_4X);
+        port
     }
 
     /// Makes this an end port: one with addresses, keys and an agent behind it.
-    fn addressable(mut self, guid: u64, guids: u8, pkeys: u16, capability_mask: u32) -> Self {
+    fn addressable(mut self, guid: u64, guids: u8, capability_mask: u32) -> Self {
         self.info.set(PortInfo::GID_PREFIX, Gid::LINK_LOCAL_PREFIX);
         self.info.set(PortInfo::CAPABILITY_MASK, capability_mask);
         self.info.set(PortInfo::GUID_CAP, guids);
@@ -92,8 +88,6 @@ impl Port {
         self.info.set(PortInfo::RESP_TIME_VALUE, 16);
         self.guids = vec![0; guids.into()];
         self.guids[0] = guid;
-        self.pkeys = vec![PKey(0); pkeys.into()];
-        self.pkeys[0] = PKey::DEFAULT;
         self
     }
 
@@ -181,11 +175,18 @@ impl Port {
                 && vl != u64::from(VL15)
                 && packet.largest_payload() <= self.mtu().bytes()
         };
-        match allowed {
-            true => self.counters.sent.add(packet),
-            false => self.counters.discarded += u64::from(packet.count()),
-        }
-        allowed
+        let counter = match allowed {
+            false => &mut self.counters.discarded,
+            true if self.bars(PortInfo::ENFORCE_OUTBOUND, packet, PKey::admits) => {
+                &mut self.counters.barred_out
+            }
+            true => {
+                self.counters.sent.add(packet);
+                return true;
+            }
+        };
+        *counter += u64::from(packet.count());
+        false
     }
 
     /// Counts a packet in, and returns whether the port takes it.
@@ -196,11 +197,27 @@ impl Port {
         } else {
             PortState::Armed
         };
-        let allowed = self.state() >= needed;
-        if allowed {
-            self.counters.received.add(packet);
+        if self.state() < needed {
+            return false;
         }
-        allowed
+        self.counters.received.add(packet);
+        let barred = self.bars(PortInfo::ENFORCE_INBOUND, packet, PKey::covers);
+        self.counters.barred_in += u64::from(barred) * u64::from(packet.count());
+        !barred
+    }
+
+    /// A switch port's partition enforcement. Its table is that of the port at the cable's other end.
+    #[inline]
+    fn bars(
+        &self,
+        enforce: Field<PortInfo, bool>,
+        packet: &Packet,
+        allows: impl Fn(PKey, PKey) -> bool,
+    ) -> bool {
+        let headers = &packet.headers;
+        self.info.get(enforce)
+            && headers.lrh.vl != VL15
+            && !self.pkeys.iter().any(|&own| allows(own, headers.bth.pkey))
     }
 
     pub fn count_unroutable(&mut self, packet: &Packet) {

@@ -1,24 +1,39 @@
 //! A channel adapter or a switch, as management sees it.
 
+use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
 use super::Port;
-use super::link::{FDR, LinkTerms};
+use super::link::LinkTerms;
 use crate::ib::Layout;
-use crate::ib::attributes::{NodeInfo, NodeType, PhysicalState, PortInfo, PortState};
+use crate::ib::attributes::{NodeInfo, NodeType, PortInfo, PortState};
 use crate::ib::mad::SmpData;
 
-pub(crate) struct Identity<'a> {
+#[derive(Clone, Debug)]
+pub(crate) struct Identity {
+    pub kind: NodeType,
+    pub ports: u8,
     pub guid: u64,
+    pub system_guid: u64,
+    /// By port, where they do not simply follow the node's.
+    pub port_guids: BTreeMap<u8, u64>,
     pub vendor_oui: u32,
     pub device_id: u16,
-    pub description: &'a str,
-    pub capability_mask: u32,
+    pub description: String,
+}
+
+impl Identity {
+    pub fn port_guid(&self, port: u8) -> u64 {
+        self.port_guids
+            .get(&port)
+            .copied()
+            .unwrap_or(self.guid.wrapping_add(port.into()))
+    }
 }
 
 pub(crate) struct Node {
     pub(super) info: NodeInfo,
-    pub description: SmpData,
+    pub(super) description: SmpData,
     /// By number. A channel adapter's port 0 is never used.
     pub(super) ports: Vec<Port>,
     /// Ports whose cable the fabric has yet to train again.
@@ -27,55 +42,28 @@ pub(crate) struct Node {
 
 impl Node {
     pub const CA_TABLE_SIZE: u8 = 128;
+    /// Of a switch's port 0. Its other ports enforce as many keys as a card can have.
     const SWITCH_PKEYS: u16 = 8;
 
-    /// The ports' GUIDs follow the node's, and the system image's follows theirs.
-    pub fn channel_adapter(id: &Identity, ports: u8) -> Self {
-        let pkeys = Self::CA_TABLE_SIZE.into();
-        let mut node = Self::new(NodeType::ChannelAdapter, id, ports, pkeys, |number| {
-            Port::new().addressable(
-                id.guid + u64::from(number),
-                Self::CA_TABLE_SIZE,
-                pkeys,
-                id.capability_mask,
-            )
-        });
-        node.info
-            .set(NodeInfo::SYSTEM_IMAGE_GUID, id.guid + u64::from(ports) + 1);
-        node
-    }
-
-    pub fn switch(id: &Identity, ports: u8) -> Self {
-        let mut node = Self::new(NodeType::Switch, id, ports, Self::SWITCH_PKEYS, |_| Port {
-            powered: true,
-            ..Port::new()
-        });
-        // A base port 0 has no link of its own, and is always active.
-        let mut management =
-            Port::new().addressable(id.guid, 1, Self::SWITCH_PKEYS, id.capability_mask);
-        management.info.set(PortInfo::PORT_STATE, PortState::Active);
-        management
-            .info
-            .set(PortInfo::PHYSICAL_STATE, PhysicalState::LinkUp);
-        management.info.set(PortInfo::LINK_SPEED_ACTIVE, 4);
-        management.info.set(PortInfo::LINK_SPEED_EXT_ACTIVE, FDR);
-        node[0] = management;
-        node
-    }
-
-    fn new(
-        kind: NodeType,
-        id: &Identity,
-        ports: u8,
-        pkeys: u16,
-        port: impl Fn(u8) -> Port,
-    ) -> Self {
+    /// `guids` is the size of each end port's GUID table.
+    pub fn new(id: &Identity, capability_mask: u32, guids: u8) -> Self {
+        let is_switch = id.kind == NodeType::Switch;
+        let pkeys = if is_switch {
+            Self::SWITCH_PKEYS
+        } else {
+            Self::CA_TABLE_SIZE.into()
+        };
+        let port = |number| match (is_switch, number) {
+            (true, 1..) => Port::new(Self::CA_TABLE_SIZE.into()),
+            (false, 0) => Port::new(1),
+            _ => Port::new(pkeys).addressable(id.port_guid(number), guids, capability_mask),
+        };
         let info = NodeInfo::default()
             .with(NodeInfo::BASE_VERSION, 1)
             .with(NodeInfo::CLASS_VERSION, 1)
-            .with(NodeInfo::NODE_TYPE, kind)
-            .with(NodeInfo::NUM_PORTS, ports)
-            .with(NodeInfo::SYSTEM_IMAGE_GUID, id.guid)
+            .with(NodeInfo::NODE_TYPE, id.kind)
+            .with(NodeInfo::NUM_PORTS, id.ports)
+            .with(NodeInfo::SYSTEM_IMAGE_GUID, id.system_guid)
             .with(NodeInfo::NODE_GUID, id.guid)
             .with(NodeInfo::PARTITION_CAP, pkeys)
             .with(NodeInfo::DEVICE_ID, id.device_id)
@@ -85,19 +73,38 @@ impl Node {
             .iter_mut()
             .zip(id.description.bytes())
             .for_each(|(to, from)| *to = from);
-        Self {
+        let mut node = Self {
             info,
             description,
-            ports: (0..=ports).map(port).collect(),
-            retrain: (1..=ports).collect(),
+            ports: (0..=id.ports).map(port).collect(),
+            retrain: (1..=id.ports).collect(),
+        };
+        // A base port 0 has no link of its own, and is always active.
+        node[0].powered = is_switch;
+        if let Some(terms) = node[0].link_terms() {
+            node[0].link_up(terms);
+            node[0].info.set(PortInfo::PORT_STATE, PortState::Active);
         }
+        node
+    }
+
+    pub fn guid(&self) -> u64 {
+        self.info.get(NodeInfo::NODE_GUID)
+    }
+
+    /// Sets the description, and tells the SM.
+    pub fn describe(&mut self, description: SmpData) {
+        self.description = description;
+        self.ports
+            .iter_mut()
+            .for_each(|port| port.trap_local_change(true));
     }
 
     pub(super) fn kind(&self) -> NodeType {
         self.info.get(NodeInfo::NODE_TYPE)
     }
 
-    pub(super) fn is_switch(&self) -> bool {
+    pub fn is_switch(&self) -> bool {
         self.kind() == NodeType::Switch
     }
 
@@ -111,7 +118,7 @@ impl Node {
     }
 
     /// The port whose addresses and M_Key speak for a MAD that came in on `arrival`.
-    pub(super) fn end_port(&self, arrival: u8) -> u8 {
+    pub fn end_port(&self, arrival: u8) -> u8 {
         if self.is_switch() { 0 } else { arrival }
     }
 

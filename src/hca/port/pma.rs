@@ -1,9 +1,9 @@
 //! The performance management agent (16.1), and the counters behind it.
 
-use super::Node;
 use super::sma::Request;
+use super::{Node, Port};
 use crate::ib::Layout;
-use crate::ib::attributes::{ClassPortInfo, PortCounters};
+use crate::ib::attributes::{ClassPortInfo, PortCounters, PortInfo};
 use crate::ib::layout::Field;
 use crate::ib::mad::{Mad, Status, pma};
 use crate::packet::Packet;
@@ -37,29 +37,34 @@ pub(super) struct Counters {
     pub received: Traffic,
     pub discarded: u64,
     pub unroutable: u64,
+    /// By partition enforcement.
+    pub barred_out: u64,
+    pub barred_in: u64,
     pub vl15_dropped: u64,
     pub link_downed: u64,
     /// By attribute, and by position in `Self::totals`.
-    zeros: [[u64; 8]; 2],
+    zeros: [[u64; 10]; 2],
 }
 
 impl Counters {
     /// Each counter's bit in CounterSelect, its field and its total.
-    fn totals(&self, extended: bool) -> [(u8, Field<PortCounters, u64>, u64); 8] {
+    fn totals(&self, extended: bool) -> Vec<(u8, Field<PortCounters, u64>, u64)> {
         use PortCounters as C;
         let (tx, rx) = (self.sent, self.received);
         match extended {
-            false => [
+            false => vec![
                 (2, C::LINK_DOWNED, self.link_downed),
                 (5, C::RCV_SWITCH_RELAY_ERRORS, self.unroutable),
                 (6, C::XMIT_DISCARDS, self.discarded),
+                (7, C::XMIT_CONSTRAINT_ERRORS, self.barred_out),
+                (8, C::RCV_CONSTRAINT_ERRORS, self.barred_in),
                 (11, C::VL15_DROPPED, self.vl15_dropped),
                 (12, C::XMIT_DATA, tx.words),
                 (13, C::RCV_DATA, rx.words),
                 (14, C::XMIT_PKTS, tx.packets),
                 (15, C::RCV_PKTS, rx.packets),
             ],
-            true => [
+            true => vec![
                 (0, C::EXT_XMIT_DATA, tx.words),
                 (1, C::EXT_RCV_DATA, rx.words),
                 (2, C::EXT_XMIT_PKTS, tx.packets),
@@ -70,6 +75,26 @@ impl Counters {
                 (7, C::EXT_MULTICAST_RCV_PKTS, rx.multicast),
             ],
         }
+    }
+}
+
+impl Port {
+    /// Totals since the last reset of the card. No MAD clears them, but for the violations.
+    pub fn dump_counters(&self, port: u8) -> serde_json::Value {
+        let counters = &self.counters;
+        serde_json::json!({
+            "port": port,
+            "xmit_bytes": 4 * counters.sent.words,
+            "rcv_bytes": 4 * counters.received.words,
+            "xmit_packets": counters.sent.packets,
+            "rcv_packets": counters.received.packets,
+            "xmit_discards": counters.discarded,
+            "vl15_dropped": counters.vl15_dropped,
+            "link_downed": counters.link_downed,
+            "pkey_violations": self.info.get(PortInfo::P_KEY_VIOLATIONS),
+            "qkey_violations": self.info.get(PortInfo::Q_KEY_VIOLATIONS),
+            "mkey_violations": self.info.get(PortInfo::M_KEY_VIOLATIONS),
+        })
     }
 }
 

@@ -16,6 +16,9 @@ impl Node {
         let mut info = self[number].info;
         if number == self.end_port(number) {
             set_addresses(&mut info, asked)?;
+        } else {
+            info.take(asked, P::ENFORCE_INBOUND);
+            info.take(asked, P::ENFORCE_OUTBOUND);
         }
         let retrain = self.has_port(number) && set_link(&mut info, asked)?;
         self[number].info = info;

@@ -66,13 +66,29 @@ impl Port {
     }
 
     pub fn set_capability_mask(&mut self, mask: u32) {
-        if mask != self.info.get(PortInfo::CAPABILITY_MASK) && self.has_sm() {
-            let details = Notice::default()
-                .with(Notice::LID, self.lid(0))
-                .with(Notice::CAPABILITY_MASK, mask);
-            self.raise(trap::CAPABILITY_MASK_CHANGED, INFORMATIONAL, details);
+        if mask != self.info.get(PortInfo::CAPABILITY_MASK) {
+            self.info.set(PortInfo::CAPABILITY_MASK, mask);
+            self.trap_local_change(false);
         }
-        self.info.set(PortInfo::CAPABILITY_MASK, mask);
+    }
+
+    pub(super) fn trap_local_change(&mut self, of_description: bool) {
+        let is_pending = |trap: &Trap| {
+            trap.notice.get(Notice::TRAP_NUMBER) == trap::LOCAL_CHANGE
+                && trap.notice.get(Notice::DESCRIPTION_CHANGED)
+        };
+        let of_description = of_description || self.traps.iter().any(is_pending);
+        let details = Notice::default()
+            .with(Notice::LID, self.lid(0))
+            .with(
+                Notice::CAPABILITY_MASK,
+                self.info.get(PortInfo::CAPABILITY_MASK),
+            )
+            .with(Notice::OTHER_LOCAL_CHANGES, of_description)
+            .with(Notice::DESCRIPTION_CHANGED, of_description);
+        if self.has_sm() {
+            self.raise(trap::LOCAL_CHANGE, INFORMATIONAL, details);
+        }
     }
 
     fn violate(&mut self, counter: Field<PortInfo, u16>, number: u16, details: Notice) {

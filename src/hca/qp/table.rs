@@ -27,6 +27,10 @@ impl QpTable {
             .filter(|qp| qp.qpn == qpn)
     }
 
+    pub fn sorted(&self) -> impl Iterator<Item = &Qp> {
+        self.qps.sorted().into_iter().map(|(_, qp)| &**qp)
+    }
+
     /// QP0 or QP1 of a port.
     pub fn special(&mut self, number: u32, port: u8) -> Option<&mut Qp> {
         self.get_mut(self.special_base? + 2 * number + u32::from(port - 1))

@@ -212,6 +212,26 @@ impl Tpt {
         self.pages(memory, access, range, |dma, len| Ok(list.push(dma, len)?))
     }
 
+    pub fn dump(&self) -> Vec<serde_json::Value> {
+        let row = |(_, mpt): (u32, &Mpt)| {
+            let entry = &mpt.entry;
+            let rights = (0..).zip(["lr", "lw", "rr", "rw", "atomic"]);
+            let rights = rights
+                .filter(|(bit, _)| entry.get(MptEntry::RIGHTS) >> bit & 1 != 0)
+                .map(|(_, name)| name);
+            serde_json::json!({
+                "key": format!("{:#010x}", mpt.key()),
+                "type": if entry.get(MptEntry::REGION) { "region" } else { "window" },
+                "valid": mpt.is_valid(),
+                "pd": entry.get(MptEntry::PD),
+                "start": format!("{:#x}", entry.get(MptEntry::START)),
+                "length": entry.get(MptEntry::LENGTH),
+                "access": Vec::from_iter(rights).join(","),
+            })
+        };
+        self.mpts.sorted().into_iter().map(row).collect()
+    }
+
     fn unbind(&mut self, binding: Option<Binding>) {
         if let Some(region) = binding.and_then(|binding| self.mpts.get_mut(binding.region)) {
             region.windows -= 1;

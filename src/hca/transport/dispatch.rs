@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use super::Step;
 use crate::hca::Hca;
-use crate::hca::abi::{MgmMember, QpPath, QpState, ServiceType};
+use crate::hca::abi::{QpPath, QpState, ServiceType};
 use crate::hca::qp::Qp;
 use crate::hca::resources::Resources;
 use crate::hca::schedule::Sleeper;
+use crate::hca::steering::{BlockLoopback, Member};
 use crate::ib::{Layout, Lid, Lrh, MULTICAST_QPN, Operation, PKey, Transport, VL15};
 use crate::packet::Packet;
 
@@ -97,6 +98,7 @@ impl Hca {
             .next_deadline()
             .into_iter()
             .chain(self.res.node.next_trap())
+            .chain(self.next_link_up())
             .min()
     }
 
@@ -207,13 +209,24 @@ impl Hca {
         else {
             return;
         };
-        for member in self.steering.members(grh.dgid()) {
-            let qpn = member.get(MgmMember::QPN);
-            let blocked = member.get(MgmMember::BLOCK_LOOPBACK) && sender == Some(qpn);
+        let members = self
+            .steering
+            .members(grh.dgid())
+            .iter()
+            .filter(|member| member.port.is_none_or(|own| own == port));
+        let is_blocked = members
+            .clone()
+            .any(|member| member.block_loopback && sender == Some(member.qpn));
+        let gets_it = |member: &&Member| match self.block_loopback {
+            BlockLoopback::Sender => !is_blocked || sender != Some(member.qpn),
+            BlockLoopback::Card => !is_blocked,
+            BlockLoopback::Ignored => true,
+        };
+        for member in members.filter(gets_it) {
             if let Some(qp) = self
                 .qps
-                .get_mut(qpn)
-                .filter(|qp| !blocked && qp.service() == ServiceType::Ud)
+                .get_mut(member.qpn)
+                .filter(|qp| qp.service() == ServiceType::Ud)
             {
                 qp.deliver(&mut self.res, port, packet);
             }
@@ -228,6 +241,7 @@ impl Hca {
                 None => break,
             }
         }
+        self.bring_links_up();
         // A trap goes to the port's own QP0 from LID 0, and the driver forwards it (`forward_trap`).
         while let Some((port, trap)) = self.res.node.poll_trap(self.res.schedule.now) {
             self.deliver(

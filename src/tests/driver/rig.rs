@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 
 use super::*;
-use crate::fabric::{End, Fabric};
+use crate::fabric::{Fabric, Topology};
 use crate::ib::attributes::{PortInfo, PortState, SwitchInfo};
 use crate::ib::mad::smp;
 
@@ -22,6 +22,13 @@ fn activation(lid: Lid) -> [PortInfo; 2] {
 impl Rig {
     pub const SWITCH_LID: Lid = Lid(0x80);
 
+    /// From the last command of a probe to its links.
+    pub const TRAINING: Duration = Duration::from_secs(1);
+
+    pub fn parse(topology: &str, cards: usize) -> Self {
+        Self::of(Fabric::new(&Topology::parse(topology).unwrap(), cards).unwrap())
+    }
+
     pub fn of(fabric: Fabric) -> Self {
         Self(Rc::new((RefCell::new(fabric), Cell::default())))
     }
@@ -32,17 +39,20 @@ impl Rig {
     }
 
     pub fn up_with<const N: usize>(setup: fn(&mut InitHca)) -> (Self, [Host; N]) {
-        let mut fabric = Fabric::unconnected(N, &[36]);
         let ports = || (0..N).flat_map(|node| [(node, 1), (node, 2)]);
-        for (node, port) in ports() {
-            fabric.connect(
-                End::card(node, port),
-                End::switch(0, Self::switch_port(node, port)),
-            );
-        }
-        let rig = Self::of(fabric);
+        let cables = ports().map(|(node, port)| {
+            format!("[{}] \"ca{node}\"[{port}]\n", Self::switch_port(node, port))
+        });
+        let cas = (0..N).map(|node| format!("Ca 2 \"ca{node}\"\n"));
+        let rig = Self::parse(
+            &format!(
+                "Switch 36 \"switch\"\n{}",
+                String::from_iter(cables.chain(cas))
+            ),
+            N,
+        );
         let hosts: [Host; N] = std::array::from_fn(|node| Host::new(&rig, node).probed(setup));
-        rig.run();
+        rig.sleep(Self::TRAINING);
         let (sm, mut routes) = (&hosts[0], [255; 64]);
         for (node, port) in ports() {
             let (lid, out) = (hosts[node].lid(port), Self::switch_port(node, port));
@@ -68,7 +78,11 @@ impl Rig {
         );
         sm.set_remote(&[1], smp::LINEAR_FORWARDING_TABLE, 0, &routes);
         for host in &hosts {
-            assert_eq!(host.events().len(), 2, "one event for each active port");
+            let active = host
+                .events()
+                .into_iter()
+                .filter(|&(event, _)| event == EventType::PortChange);
+            assert_eq!(active.count(), 2, "one event for each port");
             host.interrupts();
         }
         (rig, hosts)

@@ -1,0 +1,67 @@
+//! `hcasim check`.
+
+use std::io::{self, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use hcasim::fabric::Topology;
+use hcasim::lab::Scenario;
+
+use super::fabric::{parse, read};
+use super::refuse;
+
+#[derive(Args)]
+pub struct Options {
+    /// A topology, or a scenario: a file that ends in .toml or sets `version`
+    file: PathBuf,
+
+    /// Draw the topology, with Graphviz
+    #[arg(long, value_name = "OUT")]
+    svg: Option<PathBuf>,
+}
+
+pub fn check(options: &Options) -> Result<ExitCode> {
+    let (path, text) = (&options.file, read(&options.file));
+    let sets_version = |line: &str| {
+        line.split_once('=')
+            .is_some_and(|(key, _)| key.trim().eq_ignore_ascii_case("version"))
+    };
+    if path
+        .extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+        || text.lines().any(sets_version)
+    {
+        if options.svg.is_some() {
+            refuse("--svg draws a topology, and this is a scenario");
+        }
+        let scenario = parse(path, &text, Scenario::parse);
+        writeln!(
+            io::stdout(),
+            "a scenario with {} partitions",
+            scenario.policy.partitions.len()
+        )?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let topology = parse(path, &text, Topology::parse);
+    if let Some(out) = &options.svg {
+        draw(&topology, out)?;
+    }
+    writeln!(io::stdout(), "{topology}")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn draw(topology: &Topology, out: &Path) -> Result<()> {
+    let mut graph = tempfile::tempfile()?;
+    graph.write_all(topology.to_dot().as_bytes())?;
+    graph.rewind()?;
+    let drawn = Command::new("dot").arg("-Tsvg").stdin(graph).output();
+    let drawn = drawn.context("cannot run Graphviz's `dot`; install the package graphviz")?;
+    ensure!(
+        drawn.status.success(),
+        "Graphviz failed: {}",
+        String::from_utf8_lossy(&drawn.stderr).trim()
+    );
+    std::fs::write(out, drawn.stdout).with_context(|| format!("cannot write {}", out.display()))
+}

@@ -1,0 +1,74 @@
+//! The control socket: a line of JSON in, and a line of JSON out.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::poll::PollTimeout;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::latch::{Latch, Wake};
+use super::mailbox::Mailbox;
+use super::socket::Socket;
+use crate::fabric::Request;
+
+pub(super) const SOCKET_NAME: &str = "control.sock";
+const LONGEST_REQUEST: u64 = 64 << 10;
+/// Clients are served one at a time, so one that stalls is dropped.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// The fabric's answer to a [`Request`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    /// A table, each row of which is a JSON object.
+    Rows(Vec<Value>),
+    /// Why the request was refused.
+    Error(String),
+}
+
+/// A way to a running fabric from any thread of its own process.
+#[derive(Clone)]
+pub struct Controller(pub(super) Mailbox);
+
+impl Controller {
+    /// Fails only if the fabric has stopped.
+    pub fn request(&self, request: Request) -> Result<Reply> {
+        let result = self.0.call(move |fabric| fabric.control(&request))?;
+        Ok(result.map_or_else(|error| Reply::Error(error.to_string()), Reply::Rows))
+    }
+
+    pub(super) fn serve(&self, socket: &Socket, stopping: &Latch) -> Result<()> {
+        while stopping.wait([socket.as_fd()], PollTimeout::NONE)? == Wake::Ready(0) {
+            let (client, _) = socket.listener().accept()?;
+            if let Err(error) = self.serve_one(&client) {
+                log::debug!("a control client failed: {error:#}");
+            }
+        }
+        Ok(())
+    }
+
+    fn serve_one(&self, mut client: &UnixStream) -> Result<()> {
+        client.set_read_timeout(Some(PATIENCE))?;
+        client.set_write_timeout(Some(PATIENCE))?;
+        let mut line = Vec::new();
+        BufReader::new(client.take(LONGEST_REQUEST)).read_until(b'\n', &mut line)?;
+        let reply = match serde_json::from_slice(&line) {
+            Ok(request) => self.request(request)?,
+            Err(error) => Reply::Error(format!("not a request: {error}")),
+        };
+        Ok(client.write_all(format!("{}\n", serde_json::to_string(&reply)?).as_bytes())?)
+    }
+}
+
+/// Asks the fabric whose sockets are in `dir`.
+pub fn request(dir: &Path, request: &Request) -> Result<Reply> {
+    let mut daemon = UnixStream::connect(dir.join(SOCKET_NAME))
+        .with_context(|| format!("no fabric is running in {}", dir.display()))?;
+    daemon.write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes())?;
+    serde_json::from_reader(BufReader::new(daemon)).context("the fabric did not answer")
+}

@@ -1,0 +1,158 @@
+//! Making a fabric from a topology.
+
+use std::time::Duration;
+
+use super::cables::{Cables, Device, End};
+use super::manager::{Policy, SubnetManager};
+use super::modelled::Modelled;
+use super::{Fabric, Topology};
+use crate::hca::{Hca, PORTS, Profile};
+use crate::ib::Layout;
+use crate::ib::attributes::{IS_SM, NodeType, PortInfo};
+
+/// The most cards that one switch can hold.
+pub(super) const MAX_CARDS: usize = 254;
+
+/// A fabric that cannot be built.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum FabricError {
+    /// Too few or too many cards.
+    #[error("{0} cards do not fit: a fabric takes from 1 to {MAX_CARDS}")]
+    CardCount(usize),
+    /// More guests than channel adapters.
+    #[error("each guest takes a CA, and the topology has only {0}")]
+    TooFewCas(usize),
+    /// A guest's CA has a cable that a card has no port for.
+    #[error(
+        "guest {node} takes the CA \"{name}\", whose port {port} is cabled, but a ConnectX-3 has {PORTS} ports"
+    )]
+    #[non_exhaustive]
+    NoSuchPort { node: usize, name: String, port: u8 },
+    /// The built-in SM has nowhere to run.
+    #[error("the built-in SM runs in a switch, and the topology has none")]
+    NoSwitch,
+    /// A partition's member is not a guest.
+    #[error("partition {pkey:#06x} names node {node}, but there are only {cards} guests")]
+    #[non_exhaustive]
+    NoSuchMember {
+        pkey: u16,
+        node: usize,
+        cards: usize,
+    },
+}
+
+impl Fabric {
+    /// `cards` cards, with port 1 of each on one switch. Card `n` is on its port `n + 1`.
+    pub fn star(cards: usize) -> Result<Self, FabricError> {
+        Self::new(&Topology::star(cards)?, cards)
+    }
+
+    /// The first `cards` channel adapters become cards. Every other node is modelled.
+    pub fn new(topology: &Topology, cards: usize) -> Result<Self, FabricError> {
+        if cards > MAX_CARDS {
+            return Err(FabricError::CardCount(cards));
+        }
+        let profile = Profile::connectx3();
+        let (mut hcas, mut modelled, mut names) = (Vec::new(), Vec::new(), Vec::new());
+        for (name, identity) in &topology.nodes {
+            let device = if identity.kind == NodeType::ChannelAdapter && hcas.len() < cards {
+                hcas.push(Hca::new(profile.clone(), identity));
+                Device::Card(hcas.len() - 1)
+            } else {
+                modelled.push(Modelled::new(identity));
+                Device::Modelled(modelled.len() - 1)
+            };
+            names.push((name.clone(), device));
+        }
+        if hcas.len() < cards {
+            return Err(FabricError::TooFewCas(hcas.len()));
+        }
+        let mut fabric = Self {
+            cables: Cables::new(
+                cards,
+                &Vec::from_iter(modelled.iter().map(|node| node.node.num_ports())),
+            ),
+            cards: hcas,
+            modelled,
+            names,
+            pulled: Default::default(),
+            manager: None,
+            stirred: Vec::new(),
+            traps: Default::default(),
+            now: Duration::ZERO,
+            packet: None,
+            exits: Vec::new(),
+        };
+        for link in &topology.links {
+            let [a, b] = link.ends.map(|(index, port)| End {
+                device: fabric.names[index].1,
+                port,
+            });
+            for (End { device, port }, (index, _)) in [a, b].into_iter().zip(link.ends) {
+                match device {
+                    Device::Modelled(_) => fabric.node(device)[port].support(link.rate),
+                    Device::Card(node) if port > PORTS => {
+                        return Err(FabricError::NoSuchPort {
+                            node,
+                            name: fabric.names[index].0.clone(),
+                            port,
+                        });
+                    }
+                    Device::Card(_) => {}
+                }
+            }
+            fabric.cables.connect(a, b);
+            fabric.train(a);
+        }
+        Ok(fabric)
+    }
+
+    /// The first port of a card that has a cable.
+    ///
+    /// # Panics
+    /// If there is no such card.
+    pub fn cabled_port(&self, node: usize) -> Option<u8> {
+        assert!(node < self.cards.len());
+        (1..=PORTS).find(|&port| self.cables.other_end(End::card(node, port)).is_some())
+    }
+
+    /// Starts the built-in subnet manager, in the switch of the first card, or else in the first switch.
+    pub fn start_subnet_manager(&mut self, policy: Policy) -> Result<(), FabricError> {
+        let cards = self.cards.len();
+        for partition in &policy.partitions {
+            if let Some(node) = partition.named().find(|&node| node >= cards) {
+                return Err(FabricError::NoSuchMember {
+                    pkey: partition.pkey,
+                    node,
+                    cards,
+                });
+            }
+        }
+        let neighbours =
+            (0..cards).flat_map(|node| (1..=PORTS).map(move |port| End::card(node, port)));
+        let neighbours = neighbours.filter_map(|end| Some(self.cables.other_end(end)?.device));
+        let home = neighbours
+            .chain(self.names.iter().map(|&(_, device)| device))
+            .find_map(|device| match device {
+                Device::Modelled(index) if self.modelled[index].node.is_switch() => Some(index),
+                _ => None,
+            });
+        let home = home.ok_or(FabricError::NoSwitch)?;
+        let switch = &mut self.modelled[home];
+        let info = &mut switch.node[0].info;
+        info.set(
+            PortInfo::CAPABILITY_MASK,
+            info.get(PortInfo::CAPABILITY_MASK) | IS_SM,
+        );
+        switch.manager_inbox = Some(Vec::new());
+        let guests = self
+            .cards
+            .iter_mut()
+            .map(|card| card.node().guid())
+            .zip(0..)
+            .collect();
+        self.manager = Some((Box::new(SubnetManager::new(policy, guests)), home));
+        Ok(())
+    }
+}

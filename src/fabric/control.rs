@@ -1,0 +1,140 @@
+//! Looking into, and changing, a running fabric.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Fabric;
+use super::cables::{Device, End};
+use crate::hca::Dump;
+use crate::ib::Layout;
+use crate::ib::attributes::PortInfo;
+
+/// A node is named `node0`, `node1`… if it has a guest, or by its name in the topology, or by its GUID.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "verb", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Request {
+    /// A row for each port that has a cable.
+    Status,
+    /// Pulls a cable, or puts it back.
+    Link { node: String, port: u8, up: bool },
+    /// A table of a card.
+    Dump { what: Dump, node: String },
+}
+
+/// A request that names something that is not there.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ControlError {
+    /// With the name as it was given.
+    #[error("there is no node \"{0}\"; `status` lists them")]
+    NoSuchNode(String),
+    /// With the node and the port.
+    #[error("{0}:{1} has no cable; `status` lists those that have")]
+    NoCable(String, u8),
+    /// With the node.
+    #[error("\"{0}\" has no guest, and so no card; name node0, node1…")]
+    NotACard(String),
+}
+
+impl Fabric {
+    /// Carries out a request. The answer is a table, each row of which is a JSON object.
+    pub fn control(&mut self, request: &Request) -> Result<Vec<Value>, ControlError> {
+        match request {
+            Request::Status => Ok(self.status()),
+            &Request::Link { ref node, port, up } => {
+                let near = End {
+                    device: self.find(node)?,
+                    port,
+                };
+                let far = self
+                    .cables
+                    .other_end(near)
+                    .ok_or_else(|| ControlError::NoCable(node.clone(), port))?;
+                let changed = [near, far].map(|end| {
+                    if up {
+                        self.pulled.remove(&end)
+                    } else {
+                        self.pulled.insert(end)
+                    }
+                });
+                if changed[0] {
+                    self.retrain(near);
+                }
+                Ok(Vec::new())
+            }
+            Request::Dump { what, node } => match self.find(node)? {
+                Device::Card(card) => Ok(self.cards[card].dump(*what)),
+                Device::Modelled(_) => Err(ControlError::NotACard(node.clone())),
+            },
+        }
+    }
+
+    fn find(&mut self, name: &str) -> Result<Device, ControlError> {
+        let lower = name.to_ascii_lowercase();
+        let card = lower
+            .strip_prefix("node")
+            .unwrap_or(&lower)
+            .parse()
+            .ok()
+            .filter(|&node| node < self.cards.len());
+        let guid = lower
+            .strip_prefix("0x")
+            .and_then(|digits| u64::from_str_radix(digits, 16).ok());
+        let named = |same: fn(&str, &str) -> bool| {
+            self.names
+                .iter()
+                .find(|(own, _)| same(own, name))
+                .map(|&(_, device)| device)
+        };
+        (card
+            .map(Device::Card)
+            .or_else(|| named(str::eq))
+            .or_else(|| named(str::eq_ignore_ascii_case)))
+        .or_else(|| {
+            self.devices()
+                .into_iter()
+                .find(|&device| Some(self.node(device).guid()) == guid)
+        })
+        .ok_or_else(|| ControlError::NoSuchNode(name.to_owned()))
+    }
+
+    /// Cards first.
+    fn devices(&self) -> Vec<Device> {
+        (0..self.cards.len())
+            .map(Device::Card)
+            .chain((0..self.modelled.len()).map(Device::Modelled))
+            .collect()
+    }
+
+    fn status(&mut self) -> Vec<Value> {
+        let name = |(name, device): &(String, Device)| match device {
+            Device::Card(node) => (*device, format!("node{node}")),
+            Device::Modelled(_) => (*device, name.clone()),
+        };
+        let names: rustc_hash::FxHashMap<_, _> = self.names.iter().map(name).collect();
+        let mut rows = Vec::new();
+        for device in self.devices() {
+            for port in 1..=self.node(device).num_ports() {
+                let Some(far) = self.cables.other_end(End { device, port }) else {
+                    continue;
+                };
+                let is_pulled = self.pulled.contains(&far);
+                let node = self.node(device);
+                let own = &node[node.end_port(port)];
+                rows.push(json!({
+                    "node": names[&device],
+                    "port": port,
+                    "guid": format!("{:#018x}", own.gid(0).guid),
+                    "state": format!("{:?}", node[port].state()).to_lowercase(),
+                    "lid": own.lid(0).0,
+                    "sm_lid": own.info.get(PortInfo::MASTER_SM_LID).0,
+                    "rate": node[port].rate().map(|rate| rate.to_string()),
+                    "peer": format!("{}:{}", names[&far.device], far.port),
+                    "pulled": is_pulled,
+                }));
+            }
+        }
+        rows
+    }
+}

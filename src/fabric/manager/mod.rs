@@ -1,0 +1,164 @@
+//! The built-in subnet manager and administrator. It runs on port 0 of a
+//! switch, and knows the fabric only through MADs, as any other would.
+
+mod admin;
+mod groups;
+mod paths;
+mod policy;
+mod records;
+mod rmpp;
+mod routing;
+mod smps;
+mod subnet;
+mod sweep;
+
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use crate::ib::attributes::{Notice, SmInfo, trap};
+use crate::ib::mad::{Class, Mad, Method, Status, smp};
+use crate::ib::{Headers, Layout, Lid, Lrh, PKey};
+use crate::packet::Packet;
+use groups::Groups;
+pub use policy::{Members, Partition, Policy};
+use rmpp::Transfers;
+use smps::Smps;
+use subnet::Subnet;
+use sweep::Phase;
+
+/// The SM's own switch is found first, and so gets the first LID.
+const SM_LID: Lid = Lid(1);
+/// The highest, so that an OpenSM that a guest starts stands by.
+const PRIORITY: u8 = 15;
+const MASTER: u8 = 3;
+/// As OpenSM's: about a second, for packet lifetimes and response times.
+const TIMEOUT: u8 = 18;
+
+pub(super) struct SubnetManager {
+    policy: Policy,
+    /// The number of the guest behind each node GUID.
+    guests: FxHashMap<u64, usize>,
+    /// By port GUID. A port that comes back gets its old LID.
+    lids: FxHashMap<u64, Lid>,
+    /// What the last discovery found.
+    subnet: Subnet,
+    phase: Phase,
+    /// When to sweep again, once the sweep in hand is over.
+    next_sweep: Option<Duration>,
+    smps: Smps,
+    groups: Groups,
+    transfers: Transfers,
+    /// MADs handled, by which a standby SM sees that this one lives.
+    activity: u32,
+    outbox: Vec<Packet>,
+}
+
+impl SubnetManager {
+    pub fn new(policy: Policy, guests: FxHashMap<u64, usize>) -> Self {
+        Self {
+            groups: Groups::new(&policy),
+            policy,
+            guests,
+            lids: FxHashMap::default(),
+            subnet: Subnet::default(),
+            phase: Phase::Idle,
+            next_sweep: Some(Duration::ZERO),
+            smps: Smps::default(),
+            transfers: Transfers::default(),
+            activity: 0,
+            outbox: Vec::new(),
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Duration> {
+        self.smps.next_deadline().or(self.next_sweep)
+    }
+
+    /// Gives up on, or repeats, the SMPs that are overdue. Returns whether a step is due.
+    pub fn expire(&mut self, now: Duration) -> bool {
+        let is_due = self.next_deadline().is_some_and(|deadline| deadline <= now);
+        if is_due && self.smps.expire(now) {
+            self.sweep_later(now);
+        }
+        is_due
+    }
+
+    /// Takes the MADs that have come, and returns those to send.
+    pub fn step(&mut self, inbox: Vec<Packet>, now: Duration) -> Vec<Packet> {
+        for (headers, mad) in inbox
+            .iter()
+            .filter_map(|packet| Some((&packet.headers, packet.mad()?)))
+        {
+            self.activity = self.activity.wrapping_add(1);
+            match (mad.get(Mad::CLASS), mad.get(Mad::METHOD)) {
+                (Class::SubnAdm, _) => self.administer(headers, &mad),
+                (_, Method::GetResp) => self.on_response(&mad, now),
+                (_, Method::Trap) => self.on_trap(headers, &mad, now),
+                (_, Method::Get | Method::Set) => self.on_sm_info(headers, mad),
+                _ => {}
+            }
+        }
+        self.continue_sweep(now);
+        self.smps.send(now, &mut self.outbox);
+        std::mem::take(&mut self.outbox)
+    }
+
+    fn on_trap(&mut self, headers: &Headers, mad: &Mad, now: Duration) {
+        let number = mad.part::<Notice>(Mad::DATA).get(Notice::TRAP_NUMBER);
+        if matches!(number, trap::LINK_STATE_CHANGED | trap::LOCAL_CHANGE) {
+            self.next_sweep = Some(now);
+        }
+        if mad.get(Mad::CLASS) == Class::SubnLidRouted {
+            self.reply(headers, &mad.with(Mad::METHOD, Method::TrapRepress));
+        }
+    }
+
+    fn sm_info(&self) -> SmInfo {
+        SmInfo::default()
+            .with(
+                SmInfo::GUID,
+                self.subnet
+                    .nodes
+                    .first()
+                    .map_or(0, |home| home.ports[0].guid),
+            )
+            .with(SmInfo::ACTIVITY_COUNT, self.activity)
+            .with(SmInfo::PRIORITY, PRIORITY)
+            .with(SmInfo::STATE, MASTER)
+    }
+
+    /// It never hands the subnet over, so a Set is refused.
+    fn on_sm_info(&mut self, headers: &Headers, mut mad: Mad) {
+        let is_get = (mad.get(Mad::METHOD), mad.get(Mad::ATTRIBUTE)) == (Method::Get, smp::SM_INFO);
+        mad.set(
+            Mad::STATUS,
+            if is_get {
+                Status::Success
+            } else {
+                Status::UnsupportedAttribute
+            },
+        );
+        mad.set(Mad::METHOD, Method::GetResp);
+        mad.set(
+            Mad::RETURNING,
+            mad.get(Mad::CLASS) == Class::SubnDirectedRoute,
+        );
+        mad.put(Mad::DATA, &self.sm_info());
+        self.reply(headers, &mad);
+    }
+
+    fn reply(&mut self, request: &Headers, mad: &Mad) {
+        let lrh = Lrh {
+            dlid: request.lrh.slid,
+            slid: SM_LID,
+            ..request.lrh
+        };
+        self.outbox.push(Packet::management(
+            lrh,
+            request.deth.src_qp,
+            PKey::DEFAULT,
+            mad,
+        ));
+    }
+}

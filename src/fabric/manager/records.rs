@@ -1,0 +1,137 @@
+//! The SA's plain tables (15.2.5), and matching a query against them.
+
+use super::admin::Query;
+use super::subnet::PortId;
+use super::{SM_LID, SubnetManager, groups};
+use crate::ib::attributes::{NodeInfo, PortInfo, PortState};
+use crate::ib::mad::Status;
+use crate::ib::{Layout, Lid, sa};
+
+/// The size in bits of each component, as far as queries may use them.
+const NODE: &[usize] = &[16, 16, 8, 8, 8, 8, 64, 64, 64, 16, 16, 32, 8, 24, 512];
+const PORT_INFO: &[usize] = &[16, 8, 8, 64, 64, 16, 16, 32, 16, 16, 8, 8, 8, 8, 4, 4, 4, 4];
+const SWITCH_INFO: &[usize] = &[16, 16, 16, 16, 16, 16];
+const SM_INFO: &[usize] = &[16, 16, 64, 64, 32, 4, 4];
+const LINK: &[usize] = &[16, 8, 8, 16];
+const CAPABILITY_MASK: u64 = 1 << 7;
+
+fn record(lid: Lid, ports: [u8; 2], body: &[u8]) -> Vec<u8> {
+    [&lid.0.to_be_bytes()[..], &ports, body].concat()
+}
+
+impl SubnetManager {
+    pub(super) fn records(&self, query: &Query) -> Result<Vec<Vec<u8>>, Status> {
+        let subnet = &self.subnet;
+        let ports = || {
+            let all = subnet.nodes.iter().enumerate().flat_map(|(index, node)| {
+                node.numbered_ports()
+                    .map(move |(number, _)| (index, number))
+            });
+            all.filter(|&id| subnet[id].info.get(PortInfo::PORT_STATE) != PortState::NoChange)
+        };
+        let mut mask = query.mask;
+        let (components, mut records): (_, Vec<Vec<u8>>) = match query.attribute {
+            sa::NODE_RECORD => (
+                NODE,
+                subnet
+                    .end_ports
+                    .iter()
+                    .map(|&id| self.node_record(id))
+                    .collect(),
+            ),
+            sa::PORT_INFO_RECORD => {
+                // With this modifier, a port matches if it has at least the capabilities asked for.
+                let wanted = match query.has_all(CAPABILITY_MASK) && query.modifier >> 31 != 0 {
+                    true => query
+                        .record_at::<PortInfo>(4)
+                        .get(PortInfo::CAPABILITY_MASK),
+                    false => 0,
+                };
+                mask &= !(u64::from(query.modifier >> 31) * CAPABILITY_MASK);
+                let capable = ports().filter(|&id| {
+                    subnet[id].info.get(PortInfo::CAPABILITY_MASK) & wanted == wanted
+                });
+                (
+                    PORT_INFO,
+                    capable
+                        .map(|id| {
+                            record(
+                                subnet.lid(id),
+                                [id.1, 0],
+                                &subnet[id].info.with(PortInfo::M_KEY, 0).0,
+                            )
+                        })
+                        .collect(),
+                )
+            }
+            sa::SWITCH_INFO_RECORD => (
+                SWITCH_INFO,
+                subnet
+                    .switches()
+                    .map(|(_, node)| record(node.ports[0].lid, [0; 2], &node.switch_info.0[..20]))
+                    .collect(),
+            ),
+            sa::SM_INFO_RECORD => (SM_INFO, vec![record(SM_LID, [0; 2], &self.sm_info().0)]),
+            sa::LINK_RECORD => {
+                let link = |id: PortId| {
+                    subnet[id].peer.map(|peer| {
+                        record(
+                            subnet.lid(id),
+                            [id.1, peer.1],
+                            &subnet.lid(peer).0.to_be_bytes(),
+                        )
+                    })
+                };
+                (LINK, ports().filter_map(link).collect())
+            }
+            sa::MC_MEMBER_RECORD => (
+                groups::COMPONENTS,
+                self.groups
+                    .records(query)
+                    .iter()
+                    .map(|record| record.0.to_vec())
+                    .collect(),
+            ),
+            _ => return Err(Status::UnsupportedAttribute),
+        };
+        if mask >> components.len() != 0 {
+            return Err(sa::REQUEST_INVALID);
+        }
+        let compared = bit_mask(components, mask);
+        records.retain(|record| {
+            record
+                .iter()
+                .zip(&query.data)
+                .zip(&compared)
+                .all(|((own, asked), bits)| (own ^ asked) & bits == 0)
+        });
+        Ok(records)
+    }
+
+    fn node_record(&self, id: PortId) -> Vec<u8> {
+        let (node, port) = (&self.subnet.nodes[id.0], &self.subnet[id]);
+        let info = node
+            .info
+            .with(NodeInfo::PORT_GUID, port.guid)
+            .with(NodeInfo::LOCAL_PORT, id.1);
+        record(
+            port.lid,
+            [0; 2],
+            &[&info.0[..40], &node.description].concat(),
+        )
+    }
+}
+
+/// The bits of a record that a component mask selects.
+fn bit_mask(components: &[usize], mask: u64) -> Vec<u8> {
+    let bits = (0..)
+        .zip(components)
+        .flat_map(|(index, &width)| std::iter::repeat_n(mask >> index & 1 != 0, width));
+    let byte = |bits: &[bool]| {
+        (0..)
+            .zip(bits)
+            .map(|(bit, &is_set)| u8::from(is_set) << (7 - bit))
+            .sum()
+    };
+    Vec::from_iter(bits).chunks(8).map(byte).collect()
+}

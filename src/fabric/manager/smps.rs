@@ -1,0 +1,116 @@
+//! The SM's directed-route requests: a queue, a window, and retries.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use super::subnet::PortId;
+use crate::ib::mad::{Class, Mad, Method, SmpData};
+use crate::ib::{Layout, Lid, Lrh, PKey};
+use crate::packet::Packet;
+
+const WINDOW: usize = 1024;
+/// A card's answer comes from its guest's kernel, which may be slow.
+const PATIENCE: Duration = Duration::from_millis(500);
+const TRIES: u8 = 6;
+
+pub(super) struct Smp {
+    pub path: Arc<[u8]>,
+    pub attribute: u16,
+    pub modifier: u32,
+    /// Makes it a Set.
+    pub data: Option<SmpData>,
+    /// The port that it is about. For NodeInfo, the one that it leaves by.
+    pub about: Option<PortId>,
+}
+
+#[derive(Default)]
+pub(super) struct Smps {
+    /// With their tries so far and their ids.
+    queue: VecDeque<(Smp, u8, u64)>,
+    sent: FxHashMap<u64, (Smp, u8)>,
+    /// Oldest first. The first is always in `sent`.
+    deadlines: VecDeque<(Duration, u64)>,
+    last_id: u64,
+}
+
+impl Smps {
+    pub fn push(&mut self, smp: Smp) {
+        self.last_id += 1;
+        self.queue.push_back((smp, 0, self.last_id));
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.queue.is_empty() && self.sent.is_empty()
+    }
+
+    pub fn next_deadline(&self) -> Option<Duration> {
+        self.deadlines.front().map(|&(deadline, _)| deadline)
+    }
+
+    pub fn send(&mut self, now: Duration, outbox: &mut Vec<Packet>) {
+        while self.sent.len() < WINDOW
+            && let Some((smp, tries, id)) = self.queue.pop_front()
+        {
+            let method = if smp.data.is_some() {
+                Method::Set
+            } else {
+                Method::Get
+            };
+            let mut mad = Mad::new(
+                Class::SubnDirectedRoute,
+                method,
+                smp.attribute,
+                smp.modifier,
+            )
+            .with(Mad::TRANSACTION_ID, id)
+            .with(
+                Mad::HOP_COUNT,
+                u8::try_from(smp.path.len()).unwrap_or(u8::MAX),
+            )
+            .with(Mad::DR_SLID, Lid::PERMISSIVE)
+            .with(Mad::DR_DLID, Lid::PERMISSIVE);
+            mad.put(Mad::INITIAL_PATH + 1, &smp.path[..]);
+            mad.put(Mad::DATA, &smp.data.unwrap_or([0; _]));
+            outbox.push(Packet::management(Lrh::default(), 0, PKey::DEFAULT, &mad));
+            self.sent.insert(id, (smp, tries + 1));
+            self.deadlines.push_back((now.saturating_add(PATIENCE), id));
+        }
+    }
+
+    /// The request that a response answers, if it is still awaited.
+    pub fn answered(&mut self, response: &Mad) -> Option<Smp> {
+        let (smp, _) = self.sent.remove(&response.get(Mad::TRANSACTION_ID))?;
+        self.prune();
+        Some(smp)
+    }
+
+    /// Returns whether it gave up on any.
+    pub fn expire(&mut self, now: Duration) -> bool {
+        let mut gave_up = false;
+        while let Some(&(_, id)) = self
+            .deadlines
+            .front()
+            .filter(|&&(deadline, _)| deadline <= now)
+        {
+            match self.sent.remove(&id) {
+                Some((smp, tries)) if tries < TRIES => self.queue.push_back((smp, tries, id)),
+                _ => gave_up = true,
+            }
+            self.prune();
+        }
+        gave_up
+    }
+
+    fn prune(&mut self) {
+        while self
+            .deadlines
+            .front()
+            .is_some_and(|(_, id)| !self.sent.contains_key(id))
+        {
+            self.deadlines.pop_front();
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Which nodes there are, and how they are cabled.
+
+mod dot;
+mod resolve;
+mod syntax;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use super::FabricError;
+use super::build::MAX_CARDS;
+use crate::hca::PORTS;
+use crate::hca::port::Identity;
+use crate::ib::LinkRate;
+use crate::ib::attributes::NodeType;
+
+pub(super) const MAX_SWITCHES: usize = 4096;
+pub(super) const MAX_PORTS: usize = 1 << 19;
+/// As on an SX6036. A star with more cards has a larger switch.
+const SWITCH_PORTS: u8 = 36;
+const MELLANOX: u32 = 0x02c9;
+
+/// Why a topology file was refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}: {cause}")]
+#[non_exhaustive]
+pub struct TopologyError {
+    /// Counted from 1.
+    pub line: usize,
+    /// In words.
+    pub cause: String,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Link {
+    /// Indices of nodes, and their ports.
+    pub ends: [(usize, u8); 2],
+    pub rate: LinkRate,
+}
+
+/// A subnet's plan. It displays as `S switches, C CAs, L links`.
+#[derive(Clone, Debug)]
+pub struct Topology {
+    pub(super) nodes: Vec<(String, Identity)>,
+    pub(super) links: Vec<Link>,
+}
+
+impl Topology {
+    /// Reads `ibnetdiscover` output or an ibsim net file.
+    pub fn parse(text: &str) -> Result<Self, TopologyError> {
+        resolve::resolve(syntax::records(text)?)
+    }
+
+    /// `cards` channel adapters, with port 1 of each on the switch `switch0`.
+    pub fn star(cards: usize) -> Result<Self, FabricError> {
+        let count = u8::try_from(cards)
+            .ok()
+            .filter(|_| (1..=MAX_CARDS).contains(&cards));
+        let count = count.ok_or(FabricError::CardCount(cards))?;
+        let node = |name: String, kind, ports, number| {
+            (name.clone(), default_identity(kind, ports, number, name))
+        };
+        let cas = (0..cards).map(|number| {
+            node(
+                format!("node{number}"),
+                NodeType::ChannelAdapter,
+                PORTS,
+                number,
+            )
+        });
+        let switch = node(
+            "switch0".into(),
+            NodeType::Switch,
+            count.max(SWITCH_PORTS),
+            0,
+        );
+        let link = |(node, port)| Link {
+            ends: [(node, 1), (cards, port)],
+            rate: LinkRate::FDR_4X,
+        };
+        Ok(Self {
+            nodes: cas.chain([switch]).collect(),
+            links: (0..).zip(1..=count).map(link).collect(),
+        })
+    }
+
+    /// How many switches there are.
+    pub fn switches(&self) -> usize {
+        self.count(NodeType::Switch)
+    }
+
+    fn count(&self, kind: NodeType) -> usize {
+        self.nodes
+            .iter()
+            .filter(|(_, identity)| identity.kind == kind)
+            .count()
+    }
+}
+
+impl fmt::Display for Topology {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} switches, {} CAs, {} links",
+            self.switches(),
+            self.count(NodeType::ChannelAdapter),
+            self.links.len()
+        )
+    }
+}
+
+/// For node `number` of its kind, where a file says nothing more. As on a real card,
+/// the ports' GUIDs follow the node's, and the system image's follows theirs.
+fn default_identity(kind: NodeType, ports: u8, number: usize, description: String) -> Identity {
+    let (block, device_id) = match kind {
+        NodeType::ChannelAdapter => (0x0010_0000, 0x1003),
+        NodeType::Switch => (0x8000_0000, 0xc738),
+        _ => (0xc000_0000, 0xc738),
+    };
+    let guid = 0x0002_c903_0000_0000 + block + 0x100 * number as u64;
+    let system_guid = if kind == NodeType::Switch {
+        guid
+    } else {
+        guid + u64::from(ports) + 1
+    };
+    Identity {
+        kind,
+        ports,
+        guid,
+        system_guid,
+        port_guids: BTreeMap::new(),
+        vendor_oui: MELLANOX,
+        device_id,
+        description,
+    }
+}

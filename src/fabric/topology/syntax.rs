@@ -1,0 +1,223 @@
+//! The lines of a topology file. `ibnetdiscover` and ibsim share one syntax.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+
+use super::TopologyError;
+use crate::ib::attributes::NodeType;
+use crate::ib::{LinkRate, Speed};
+
+const MAX_NODES: usize = 32_768;
+
+/// The `key=value` lines that come before a node's header.
+#[derive(Default)]
+pub(super) struct Keys {
+    pub vendor: Option<u32>,
+    pub device: Option<u16>,
+    pub system_guid: Option<u64>,
+    pub guid: Option<u64>,
+    /// A switch's.
+    pub port_guid: Option<u64>,
+}
+
+pub(super) struct Record {
+    pub line: usize,
+    pub kind: NodeType,
+    pub ports: u8,
+    pub name: String,
+    pub description: Option<String>,
+    pub keys: Keys,
+    pub cables: Vec<Cable>,
+}
+
+pub(super) struct Cable {
+    pub line: usize,
+    pub port: u8,
+    pub port_guid: Option<u64>,
+    pub peer: String,
+    pub peer_port: u8,
+    pub peer_port_guid: Option<u64>,
+    pub rate: Option<LinkRate>,
+}
+
+macro_rules! pattern {
+    ($name:ident, $($part:expr),+) => {
+        static $name: LazyLock<Regex> = LazyLock::new(|| Regex::new(concat!("(?i)", $($part),+)).expect("a valid pattern"));
+    };
+}
+
+pattern!(HEADER_START, r"^(switch|ca|hca|rt|router)\s+[0-9]");
+pattern!(HEADER, r#"^(\S+)\s+([0-9]+)\s+"([^"]+)"\s*(?:#(.*))?$"#);
+pattern!(
+    KEY,
+    r"^(vendid|devid|sysimgguid|switchguid|caguid|rtguid)\s*=\s*([^\s(#]*)\s*(?:\(([^)]*)\))?\s*(?:#.*)?$"
+);
+pattern!(
+    CABLE,
+    r"^\[\s*([0-9]+)\s*\]\s*(?:\[ext\s+[0-9]+\])?\s*(?:\(([^)]*)\))?\s*",
+    r#""([^"]+)"\s*\[\s*([0-9]+)\s*\]\s*(?:\[ext\s+[0-9]+\])?\s*(?:\(([^)]*)\))?([^#]*)(?:#(.*))?$"#
+);
+pattern!(RATE, r"\b([0-9]+)x([a-z]+[0-9]*)\b");
+// Headings of grouped output, and what the tool's stderr mixes in.
+pattern!(
+    NOISE,
+    r"^(#|$|non-chassis nodes|chassis\s|hostname:|ibwarn:|ibnetdiscover:|\S+\.c:[0-9]+)"
+);
+pattern!(
+    DIRECTIVE,
+    r#"^(include\s+"|do\s+(baselid|dump|link|relink|unlink|clear|error|guid|start|verbose|wait)\b)"#
+);
+
+pub(super) fn records(text: &str) -> Result<Vec<Record>, TopologyError> {
+    let (mut records, mut keys) = (Vec::new(), Keys::default());
+    let mut lines = 0;
+    for (line, text) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {
+        read_line(line, text.trim(), &mut records, &mut keys)
+            .map_err(|cause| TopologyError { line, cause })?;
+        lines = line;
+    }
+    if records.is_empty() {
+        let cause =
+            r#"the file ends with no node, such as `Switch 8 "name"` or `Ca 2 "name"`"#.to_owned();
+        return Err(TopologyError { line: lines, cause });
+    }
+    Ok(records)
+}
+
+fn read_line(
+    line: usize,
+    text: &str,
+    records: &mut Vec<Record>,
+    keys: &mut Keys,
+) -> Result<(), String> {
+    if text.starts_with('[') && text.contains(['"', '\'', '“']) {
+        let fields = CABLE.captures(text).ok_or(
+            r#"a port's line must read `[port] "peer"[port]`, with straight double quotes"#,
+        )?;
+        let record = records
+            .last_mut()
+            .ok_or("a port comes before any Switch, Ca, Hca or Rt line")?;
+        record.cables.push(cable(line, &fields)?);
+    } else if HEADER_START.is_match(text)
+        && (!records.is_empty() || text.contains(['"', '\'', '“']))
+    {
+        let fields = HEADER
+            .captures(text)
+            .ok_or(r#"a node's line must read `Type ports "name"`, with straight double quotes"#)?;
+        if records.len() == MAX_NODES {
+            return Err(format!("a topology has at most {MAX_NODES} nodes"));
+        }
+        records.push(header(line, &fields, std::mem::take(keys))?);
+    } else if let Some(fields) = KEY.captures(text) {
+        let too_large = |_| format!("{} is too large", &fields[1]);
+        let value = hexadecimal(&fields[2])?;
+        match &*fields[1].to_ascii_lowercase() {
+            "vendid" => keys.vendor = Some(value.try_into().map_err(too_large)?),
+            "devid" => keys.device = Some(value.try_into().map_err(too_large)?),
+            "sysimgguid" => keys.system_guid = Some(value),
+            _ => (keys.guid, keys.port_guid) = (Some(value), guid(&fields, 3)?),
+        }
+    } else if DIRECTIVE.is_match(text) {
+        return Err(
+            "ibsim's `include` and `do` are not supported; put the whole network in one file"
+                .into(),
+        );
+    } else if !records.is_empty() && !NOISE.is_match(text) {
+        // Before the first node, anything may stand: a title, a prompt, an error.
+        return Err("this is not a node, a port or a `key=value`; start a comment with `#`".into());
+    }
+    Ok(())
+}
+
+fn header(line: usize, fields: &Captures, keys: Keys) -> Result<Record, String> {
+    let kind = match &*fields[1].to_ascii_lowercase() {
+        "switch" => NodeType::Switch,
+        "ca" | "hca" => NodeType::ChannelAdapter,
+        _ => NodeType::Router,
+    };
+    let quoted = |comment: &str| Some(comment.split_once('"')?.1.rsplit_once('"')?.0.to_owned());
+    let description = fields.get(4).and_then(|comment| quoted(comment.as_str()));
+    Ok(Record {
+        line,
+        kind,
+        ports: port(&fields[2])?,
+        name: fields[3].to_owned(),
+        description,
+        keys,
+        cables: Vec::new(),
+    })
+}
+
+fn cable(line: usize, fields: &Captures) -> Result<Cable, String> {
+    // Descriptions come before the rate, and may hold anything.
+    let after_descriptions = fields
+        .get(7)
+        .and_then(|comment| comment.as_str().rsplit('"').next());
+    let mut rate = after_descriptions
+        .and_then(|text| RATE.captures(text))
+        .and_then(|rate| {
+            // PortInfo's own fields end at NDR.
+            let name = rate[2].to_ascii_uppercase().replace("XDR", "NDR");
+            Some(LinkRate {
+                lanes: lanes(&rate[1])?,
+                speed: Speed::ALL.into_iter().find(|speed| speed.name() == name)?,
+            })
+        });
+    for option in fields[6].split_whitespace() {
+        let rate = rate.get_or_insert(LinkRate::FDR_4X);
+        let speed = |bits: Option<(u8, u8)>| {
+            Speed::ALL
+                .into_iter()
+                .find(|speed| Some(speed.bits()) == bits)
+        };
+        let known = match option.to_ascii_lowercase().split_once('=') {
+            Some(("w", value)) => lanes(value).map(|lanes| rate.lanes = lanes),
+            Some(("s", value)) => {
+                speed(value.parse().ok().map(|bit| (bit, 0))).map(|speed| rate.speed = speed)
+            }
+            Some(("e", value)) => {
+                speed(value.parse().ok().map(|bit| (4, bit))).map(|speed| rate.speed = speed)
+            }
+            _ => None,
+        };
+        known.ok_or_else(|| {
+            format!("`{option:.40}` is not one of w=1|2|4|8|12, s=1|2|4 and e=1|2|4|8")
+        })?;
+    }
+    Ok(Cable {
+        line,
+        port: port(&fields[1])?,
+        port_guid: guid(fields, 2)?,
+        peer: fields[3].to_owned(),
+        peer_port: port(&fields[4])?,
+        peer_port_guid: guid(fields, 5)?,
+        rate,
+    })
+}
+
+fn lanes(text: &str) -> Option<u8> {
+    text.parse()
+        .ok()
+        .filter(|lanes| LinkRate::WIDTHS.iter().any(|(known, _)| known == lanes))
+}
+
+fn port(text: &str) -> Result<u8, String> {
+    text.parse()
+        .ok()
+        .filter(|port| (1..=254).contains(port))
+        .ok_or_else(|| format!("ports are numbered from 1 to 254, not {text:.20}"))
+}
+
+fn guid(fields: &Captures, group: usize) -> Result<Option<u64>, String> {
+    fields
+        .get(group)
+        .map(|digits| hexadecimal(digits.as_str()))
+        .transpose()
+}
+
+fn hexadecimal(text: &str) -> Result<u64, String> {
+    let digits = text.trim().to_ascii_lowercase();
+    u64::from_str_radix(digits.trim_start_matches("0x"), 16)
+        .map_err(|_| format!("`{text:.40}` is not a hexadecimal number of 64 bits"))
+}

@@ -1,0 +1,86 @@
+//! The card's objects, as rows for people and scripts.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::abi::{QpContext, QpPath};
+use super::steering::Steering;
+use super::{Hca, PORTS};
+use crate::ib::Layout;
+
+/// A table of a card.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Dump {
+    /// Queue pairs that are out of reset
+    Qp,
+    /// Completion queues
+    Cq,
+    /// Memory regions and windows
+    Mr,
+    /// Members of multicast groups
+    Mcg,
+    /// Valid entries of the P_Key tables
+    Pkeys,
+    /// Port counters
+    Counters,
+}
+
+/// A name from `abi`, as the output spells it.
+pub(super) fn name(value: impl std::fmt::Debug) -> String {
+    format!("{value:?}").to_lowercase()
+}
+
+impl Hca {
+    pub(crate) fn dump(&self, what: Dump) -> Vec<Value> {
+        match what {
+            Dump::Qp => self.dump_qps(),
+            Dump::Cq => self.res.cqs.sorted().into_iter().map(|(cqn, cq)| cq.dump(cqn)).collect(),
+            Dump::Mr => self.res.tpt.dump(),
+            Dump::Mcg => {
+                let steering = if matches!(self.steering, Steering::Groups(_)) { "b0" } else { "dmfs" };
+                let attachments = self.steering.attachments().into_iter();
+                attachments
+                    .map(|(gid, member)| json!({"mgid": gid.to_string(), "qpn": member.qpn, "blck_lb": member.block_loopback, "steering": steering}))
+                    .collect()
+            }
+            Dump::Pkeys => (1..=PORTS)
+                .flat_map(|port| {
+                    let valid = self.res.node[port].pkeys.iter().enumerate().filter(|(_, pkey)| pkey.partition() != 0);
+                    valid.map(move |(index, pkey)| json!({"port": port, "index": index, "pkey": format!("{:#06x}", pkey.0), "full": pkey.is_full()}))
+                })
+                .collect(),
+            Dump::Counters => (1..=PORTS).map(|port| self.res.node[port].dump_counters(port)).collect(),
+        }
+    }
+
+    fn dump_qps(&self) -> Vec<Value> {
+        use QpContext as C;
+        let blocking = self
+            .steering
+            .attachments()
+            .into_iter()
+            .filter(|(_, member)| member.block_loopback);
+        let blocking: rustc_hash::FxHashSet<u32> = blocking.map(|(_, member)| member.qpn).collect();
+        let row = |qp: &super::qp::Qp| {
+            let (context, path) = (qp.query(), qp.path());
+            json!({
+                "qpn": qp.qpn,
+                "type": name(qp.service()),
+                "state": name(qp.state()),
+                "port": qp.port(),
+                "pkey_index": path.get(QpPath::PKEY_INDEX),
+                "dlid": path.get(QpPath::DLID).0,
+                "remote_qpn": context.get(C::REMOTE_QPN),
+                "pd": context.get(C::PD),
+                "send_cqn": context.get(C::SEND_CQN),
+                "recv_cqn": context.get(C::RECEIVE_CQN),
+                "send_psn": context.get(C::NEXT_SEND_PSN).0,
+                "recv_psn": context.get(C::NEXT_RECEIVE_PSN).0,
+                "blck_lb": blocking.contains(&qp.qpn),
+            })
+        };
+        self.qps.sorted().map(row).collect()
+    }
+}

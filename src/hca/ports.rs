@@ -1,0 +1,147 @@
+//! What the driver sees of its ports: when links come up, and the events of change.
+
+use std::time::Duration;
+
+use super::abi::{Eqe, EventType};
+use super::{Hca, PORTS};
+use crate::ib::attributes::{PortInfo, PortState};
+use crate::ib::{Layout, PKey};
+
+/// mlx4_ib sends INIT_PORT in the middle of its probe, and hears no event until the
+/// end of it. A real link takes seconds to train, which hides that. An emulated
+/// CPU may be far slower, so here a link waits until the probe's commands have stopped.
+const QUIET: Duration = Duration::from_secs(1);
+const LONGEST_TRAINING: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct PortStatus {
+    /// When INIT_PORT came, if the link is still to come up.
+    opened: Option<Duration>,
+    /// What the driver last heard.
+    active: bool,
+}
+
+/// What the subnet manager can change of a port.
+pub(super) struct Settings {
+    info: PortInfo,
+    pkeys: Vec<PKey>,
+    guids: Vec<u64>,
+}
+
+impl Hca {
+    pub(super) fn open_port(&mut self, port: u8, open: bool) {
+        let opened = &mut self.ports[usize::from(port - 1)].opened;
+        *opened = opened.or(Some(self.res.schedule.now)).filter(|_| open);
+        if !open {
+            self.res.node.set_powered(port, false);
+        }
+    }
+
+    fn link_due(&self, status: &PortStatus) -> Option<Duration> {
+        status
+            .opened
+            .map(|opened| (self.last_command + QUIET).min(opened + LONGEST_TRAINING))
+    }
+
+    pub(super) fn next_link_up(&self) -> Option<Duration> {
+        self.ports
+            .iter()
+            .filter_map(|status| self.link_due(status))
+            .min()
+    }
+
+    pub(super) fn bring_links_up(&mut self) {
+        for (port, index) in (1..=PORTS).zip(0..) {
+            if self
+                .link_due(&self.ports[index])
+                .is_some_and(|due| due <= self.res.schedule.now)
+            {
+                self.ports[index].opened = None;
+                self.res.node.set_powered(port, true);
+            }
+        }
+    }
+
+    /// A port counts as up for the driver only once the SM has made it active.
+    pub(crate) fn report_port_changes(&mut self) {
+        for (port, status) in (1..=PORTS).zip(&mut self.ports) {
+            let active = self.res.node[port].state() == PortState::Active;
+            if std::mem::replace(&mut status.active, active) != active {
+                let subtype = if active {
+                    Eqe::PORT_ACTIVE
+                } else {
+                    Eqe::PORT_DOWN
+                };
+                let eqe = Eqe::default()
+                    .with(Eqe::TYPE, EventType::PortChange)
+                    .with(Eqe::SUBTYPE, subtype);
+                self.res.raise_event(eqe.with(Eqe::PORT, port));
+            }
+        }
+    }
+
+    pub(super) fn settings(&self, port: u8) -> Settings {
+        let port = &self.res.node[port];
+        Settings {
+            info: port.info,
+            pkeys: port.pkeys.clone(),
+            guids: port.guids.clone(),
+        }
+    }
+
+    /// Raises the events that `handle_port_mgmt_change_event` reads.
+    pub(super) fn report_settings(&mut self, port: u8, old: &Settings, reregister: bool) {
+        use PortInfo as P;
+        let new = self.settings(port);
+        let eqe = |subtype| {
+            Eqe::default()
+                .with(Eqe::TYPE, EventType::PortManagementChange)
+                .with(Eqe::SUBTYPE, subtype)
+                .with(Eqe::MANAGED_PORT, port)
+        };
+        let changed = mask([
+            old.info.get(P::MASTER_SM_LID) != new.info.get(P::MASTER_SM_LID),
+            old.info.get(P::GID_PREFIX) != new.info.get(P::GID_PREFIX),
+            old.info.get(P::LID) != new.info.get(P::LID),
+            reregister,
+            old.info.get(P::MASTER_SM_SL) != new.info.get(P::MASTER_SM_SL),
+        ]);
+        let port_info = eqe(Eqe::PORT_INFO)
+            .with(Eqe::CHANGED, changed)
+            .with(Eqe::SM_LID, new.info.get(P::MASTER_SM_LID))
+            .with(Eqe::SM_SL, new.info.get(P::MASTER_SM_SL))
+            .with(Eqe::LID, new.info.get(P::LID))
+            .with(Eqe::GID_PREFIX, new.info.get(P::GID_PREFIX));
+        let tables = blocks(eqe(Eqe::PKEY_TABLE), &old.pkeys, &new.pkeys).chain(blocks(
+            eqe(Eqe::GUID_INFO),
+            &old.guids,
+            &new.guids,
+        ));
+        for eqe in [port_info]
+            .into_iter()
+            .chain(tables)
+            .filter(|eqe| eqe.get(Eqe::CHANGED) != 0)
+        {
+            self.res.raise_event(eqe);
+        }
+    }
+}
+
+fn mask(bits: impl IntoIterator<Item = bool>) -> u32 {
+    (0..)
+        .zip(bits)
+        .map(|(bit, is_set)| u32::from(is_set) << bit)
+        .sum()
+}
+
+/// An event for each 32 entries of a table, with the mask of those that differ.
+fn blocks<T: PartialEq>(eqe: Eqe, old: &[T], new: &[T]) -> impl Iterator<Item = Eqe> {
+    (0..)
+        .zip(old.chunks(32).zip(new.chunks(32)))
+        .map(move |(block, (old, new))| {
+            eqe.with(Eqe::BLOCK, block).with(
+                Eqe::CHANGED,
+                mask(old.iter().zip(new).map(|(old, new)| old != new)),
+            )
+        })
+}

@@ -1,0 +1,110 @@
+//! The multicast group table. The driver runs it as a hash table with chains
+//! (`mcg.c`), and the card supplies the hash and follows the chains.
+
+use zerocopy::FromBytes;
+
+use super::Member;
+use crate::hca::abi::{InitHca, Mgm, MgmMember, Status};
+use crate::hca::table::Table;
+use crate::ib::{Gid, Layout};
+
+const INFINIBAND: u8 = 0;
+
+struct Group {
+    /// As written, since the driver reads it back to edit it.
+    entry: Vec<u8>,
+    /// `None` for an Ethernet address.
+    gid: Option<Gid>,
+    next: u32,
+    members: Vec<Member>,
+}
+
+#[derive(Default)]
+pub(in crate::hca) struct Groups {
+    /// Entries that are absent read as zero.
+    groups: Table<Group>,
+    size: u32,
+    hash_size: u32,
+    pub entry_size: usize,
+}
+
+impl Groups {
+    pub(super) fn new(setup: &InitHca) -> Result<Self, Status> {
+        let log_size = setup.get(InitHca::LOG_MCGS);
+        let log_hash_size = setup.get(InitHca::LOG_MCG_HASH_SIZE);
+        let log_entry_size = setup.get(InitHca::LOG_MCG_ENTRY_SIZE);
+        if log_hash_size > log_size || !(6..=12).contains(&log_entry_size) {
+            return Err(Status::BadParam);
+        }
+        Ok(Self {
+            groups: Table::new(log_size),
+            size: 1 << log_size,
+            hash_size: 1 << log_hash_size,
+            entry_size: 1 << log_entry_size,
+        })
+    }
+
+    /// The real card's function is not public. Any fixed one will do.
+    pub fn hash(&self, gid: Gid) -> u32 {
+        let mixed = (gid.prefix.rotate_left(29) ^ gid.guid).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        (mixed >> 40) as u32 & self.hash_size.saturating_sub(1)
+    }
+
+    pub fn read(&self, index: u32) -> Result<Vec<u8>, Status> {
+        self.groups.check_index(index)?;
+        Ok(self
+            .groups
+            .get(index)
+            .map_or(vec![0; self.entry_size], |group| group.entry.clone()))
+    }
+
+    pub fn write(&mut self, index: u32, entry: Vec<u8>) -> Result<(), Status> {
+        self.groups.check_index(index)?;
+        let (header, rest) = Mgm::read_from_prefix(&entry).or(Err(Status::BadParam))?;
+        let words = rest
+            .as_chunks()
+            .0
+            .get(..header.get(Mgm::MEMBERS) as usize)
+            .ok_or(Status::BadParam)?;
+        let member = |word: MgmMember| Member {
+            qpn: word.get(MgmMember::QPN),
+            block_loopback: word.get(MgmMember::BLOCK_LOOPBACK),
+            port: None,
+        };
+        let mut members: Vec<_> = words.iter().copied().map(MgmMember).map(member).collect();
+        members.sort_by_key(|member| member.qpn);
+        members.dedup_by_key(|member| member.qpn);
+        let gid = Gid {
+            prefix: header.get(Mgm::GID_PREFIX),
+            guid: header.get(Mgm::GID_GUID),
+        };
+        let gid = (header.get(Mgm::PROTOCOL) == INFINIBAND).then_some(gid);
+        self.groups.insert(
+            index,
+            Group {
+                entry,
+                gid,
+                next: header.get(Mgm::NEXT),
+                members,
+            },
+        );
+        Ok(())
+    }
+
+    /// Only the chain counts: an unlinked overflow entry keeps its old members.
+    pub(super) fn members(&self, gid: Gid) -> &[Member] {
+        let next = |group: &&Group| self.groups.get(group.next).filter(|_| group.next != 0);
+        let mut chain =
+            std::iter::successors(self.groups.get(self.hash(gid)), next).take(self.size as usize);
+        chain
+            .find(|group| group.gid == Some(gid))
+            .map_or(&[], |group| &group.members)
+    }
+
+    pub(super) fn gids(&self) -> impl Iterator<Item = Gid> {
+        self.groups
+            .sorted()
+            .into_iter()
+            .filter_map(|(_, group)| group.gid)
+    }
+}

@@ -1,0 +1,93 @@
+//! Which QPs get a multicast packet. The driver picks one of two ways at INIT_HCA.
+
+mod flows;
+mod groups;
+
+use serde::Deserialize;
+
+use super::abi::{InitHca, Status};
+use crate::ib::{Gid, Layout};
+use flows::Flows;
+use groups::Groups;
+
+pub(super) use flows::MAX_QPS_PER_FLOW;
+
+/// What the firmware makes of a member's block-multicast-loopback flag (`blck_lb`).
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum BlockLoopback {
+    /// A flagged QP does not get its own packets. Its neighbours on the card do.
+    #[default]
+    Sender,
+    /// No QP on the card gets a flagged QP's packets.
+    Card,
+    /// The flag does nothing.
+    Ignored,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Member {
+    pub qpn: u32,
+    pub block_loopback: bool,
+    /// Only a flow rule names one.
+    pub port: Option<u8>,
+}
+
+pub(super) enum Steering {
+    /// A0 and B0, which are the same for InfiniBand.
+    Groups(Groups),
+    DeviceManaged(Flows),
+}
+
+impl Default for Steering {
+    fn default() -> Self {
+        Self::Groups(Groups::default())
+    }
+}
+
+impl Steering {
+    pub fn new(setup: &InitHca) -> Result<Self, Status> {
+        match setup.get(InitHca::DEVICE_MANAGED_STEERING) {
+            true => Ok(Self::DeviceManaged(Flows::new(
+                setup.get(InitHca::LOG_FLOWS),
+            ))),
+            false => Groups::new(setup).map(Self::Groups),
+        }
+    }
+
+    pub fn groups(&mut self) -> Result<&mut Groups, Status> {
+        match self {
+            Self::Groups(groups) => Ok(groups),
+            Self::DeviceManaged(_) => Err(Status::BadSysState),
+        }
+    }
+
+    pub fn flows(&mut self) -> Result<&mut Flows, Status> {
+        match self {
+            Self::DeviceManaged(flows) => Ok(flows),
+            Self::Groups(_) => Err(Status::BadSysState),
+        }
+    }
+
+    /// No QP is there twice for one port.
+    pub fn members(&self, gid: Gid) -> &[Member] {
+        match self {
+            Self::Groups(groups) => groups.members(gid),
+            Self::DeviceManaged(flows) => flows.members(gid),
+        }
+    }
+
+    /// Every group and member, in order.
+    pub fn attachments(&self) -> Vec<(Gid, Member)> {
+        let mut gids: Vec<Gid> = match self {
+            Self::Groups(groups) => groups.gids().collect(),
+            Self::DeviceManaged(flows) => flows.gids().collect(),
+        };
+        gids.sort_unstable();
+        gids.dedup();
+        gids.into_iter()
+            .flat_map(|gid| self.members(gid).iter().map(move |&member| (gid, member)))
+            .collect()
+    }
+}

@@ -1,0 +1,37 @@
+//! The host's end of `hcasim-ctl`. A call is a line: an id, and the arguments in hexadecimal, each
+//! ended by a NUL. The answer is a line too: the id, the exit status, and the text in hexadecimal.
+
+use std::io::Write;
+use std::os::unix::net::UnixStream;
+
+use hcasim::daemon::Controller;
+
+use super::output;
+
+/// Turns arguments into an exit status and the text to print.
+pub type CtlHandler = fn(&Controller, Vec<String>) -> (u8, Vec<u8>);
+
+/// Returns when the guest's QEMU has gone.
+pub fn serve(port: &UnixStream, controller: &Controller, handler: CtlHandler) {
+    let mut answers = port;
+    for line in output::lines(port) {
+        let Some((id, Ok(arguments))) = line
+            .split_once(' ')
+            .map(|(id, digits)| (id, hex::decode(digits)))
+        else {
+            continue;
+        };
+        let arguments = String::from_utf8_lossy(&arguments)
+            .split_terminator('\0')
+            .map(str::to_owned)
+            .collect();
+        let (status, text) = handler(controller, arguments);
+        // The first newline ends what a caller that was killed left half read.
+        if answers
+            .write_all(format!("\n{id} {status} {}\n", hex::encode_upper(text)).as_bytes())
+            .is_err()
+        {
+            return;
+        }
+    }
+}
