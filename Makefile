@@ -3,6 +3,7 @@
 export PATH := $(HOME)/.cargo/bin:$(PATH)
 
 HCASIM := target/release/hcasim
+RUFF := target/ruff/bin/ruff
 SCRIPTS = $(shell grep -rlE '^\#(!/.*sh$$| shellcheck shell=)' .ci guest-tests qemu src)
 
 .PHONY: build run test test-full lint bench tools
@@ -23,14 +24,20 @@ test: build
 test-full: GUEST_TESTS += --include-ignored
 test-full: test
 
-lint: tools
+lint: tools $(RUFF)
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --test guest -- -D warnings
 	shellcheck --external-sources $(SCRIPTS)
+	$(RUFF) check --no-cache guest-tests
+
+$(RUFF): | tools
+	python3 -m venv target/ruff
+	target/ruff/bin/pip install --quiet 'ruff==0.17.*'
 
 bench: build
-	cargo bench --locked --bench fabric
+	@.ci/install-tools ibsim-utils opensm
+	cargo bench --locked --bench fabric --bench subnet
 
 tools:
 	@.ci/install-tools

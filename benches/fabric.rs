@@ -1,5 +1,6 @@
 //! `make bench`: the fabric's speed between two guests, beside the host's `memcpy`.
 
+mod figures;
 #[allow(dead_code, reason = "the guest tests use the rest")]
 #[path = "../guest-tests/harness/mod.rs"]
 mod harness;
@@ -8,10 +9,9 @@ use std::hint::black_box;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use figures::{SAMPLES, report, sample};
 use harness::{Cluster, Session};
 use nix::unistd::{SysconfVar, sysconf};
-
-const SAMPLES: usize = 5;
 
 fn main() {
     println!("Median (lowest to highest) of {SAMPLES} samples\n");
@@ -105,14 +105,4 @@ fn start_up_seconds() -> f64 {
         .finish()
         .expect_status(0);
     began.elapsed().as_secs_f64()
-}
-
-fn sample(measure: impl FnMut() -> f64) -> Vec<f64> {
-    std::iter::repeat_with(measure).take(SAMPLES).collect()
-}
-
-fn report(title: &str, unit: &str, mut samples: Vec<f64>) {
-    samples.sort_by(f64::total_cmp);
-    let [lowest, median, highest] = [0, samples.len() / 2, samples.len() - 1].map(|i| samples[i]);
-    println!("{title:<26} {median:>8.2} {unit:<12} ({lowest:.2} to {highest:.2})");
 }

@@ -209,7 +209,14 @@ fn unbound_driver() {
 
 fn port_stays_down() {
     // Without ib_umad there can be no OpenSM.
-    let options = ["-n", "1", "--append", "module_blacklist=ib_umad"];
+    let options = [
+        "-n",
+        "1",
+        "--sm",
+        "opensm",
+        "--append",
+        "module_blacklist=ib_umad",
+    ];
     let run = Session::script(&options, "true").finish().expect_status(1);
     assert_has(&run.stderr, "port 1 stays down");
 }

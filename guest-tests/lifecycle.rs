@@ -11,8 +11,18 @@ const SLACK_KIB: u64 = 512;
 
 pub fn tests() -> Vec<Test> {
     vec![
-        Test::alone("lifecycle::ten_driver_reloads", ten_driver_reloads),
-        Test::alone("lifecycle::reboots", reboots),
+        Test::alone("lifecycle::ten_driver_reloads", || {
+            ten_driver_reloads("builtin")
+        }),
+        Test::alone("lifecycle::ten_driver_reloads_under_opensm", || {
+            ten_driver_reloads("opensm")
+        })
+        .full_only(),
+        Test::alone("lifecycle::reboots", || reboots("opensm")),
+        Test::alone("lifecycle::reboots_under_the_built_in_sm", || {
+            reboots("builtin")
+        })
+        .full_only(),
         Test::alone("lifecycle::a_killed_guest_is_a_pulled_cable", killed_guest),
     ]
 }
@@ -34,9 +44,9 @@ fn assert_no_growth(readings: &[u64]) {
     );
 }
 
-fn ten_driver_reloads() {
-    let cluster = Cluster::boot(2, &[]);
-    // Node 0 takes OpenSM down with it; node 1 comes back to one that is running.
+fn ten_driver_reloads(sm: &str) {
+    let cluster = Cluster::boot(2, &["--sm", sm]);
+    // Under OpenSM, node 0 takes the SM down with it, and node 1 comes back to one that is running.
     let readings = Vec::from_iter((0..10).map(|cycle| {
         let reload = "rmmod mlx4_ib mlx4_core; test ! -e /sys/class/infiniband/mlx4_0
                       modprobe --all mlx4_core mlx4_ib";
@@ -47,8 +57,8 @@ fn ten_driver_reloads() {
     cluster.stop().expect_status(0);
 }
 
-fn reboots() {
-    let cluster = Cluster::boot(2, &[]);
+fn reboots(sm: &str) {
+    let cluster = Cluster::boot(2, &["--sm", sm]);
     let readings = [1, 0].map(|node| {
         cluster.reboot(node, 1);
         assert_has(

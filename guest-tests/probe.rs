@@ -11,7 +11,8 @@ pub fn tests() -> Vec<Test> {
         Test::shared(
             "probe::ports_are_active_with_lids_from_opensm",
             ports_are_active,
-        ),
+        )
+        .options(&["--sm", "opensm"]),
         Test::shared("probe::interrupts_are_msi_x", |cluster| {
             assert_has(&cluster.run(0, "grep mlx4 /proc/interrupts"), "PCI-MSIX");
         }),
@@ -60,6 +61,7 @@ fn ports_are_active(cluster: &Cluster) {
     }
     assert_ne!(field(&first, "Base lid: "), field(&second, "Base lid: "));
     assert_has(&cluster.run(1, "sminfo"), "SMINFO_MASTER");
+    dmesg_is_clean(cluster);
 }
 
 fn intx_works(cluster: &Cluster) {

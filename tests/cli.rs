@@ -120,3 +120,113 @@ fn doctor_names_what_is_missing() {
     ];
     assert_ends(&mut hcasim(&dir, &["doctor"]), 1, &words);
 }
+
+#[test]
+fn check_counts_a_topology_and_names_the_line_of_a_fault() {
+    let dir = TempDir::new().unwrap();
+    let good = "Switch 8 \"s\"\r\n[1] \"a\"[1]\r\nHca 2 \"a\"\r\n";
+    let utf16 = Vec::from_iter(
+        format!("\u{feff}{good}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes),
+    );
+    for (contents, status, words) in [
+        (good.as_bytes(), 0, "1 switches, 1 CAs, 1 links\n"),
+        (&utf16, 0, "1 switches, 1 CAs, 1 links\n"),
+        (
+            b"Switch 8 \"s\"\n[1] \"b\"[1]",
+            2,
+            "file: line 2: no node is named",
+        ),
+        (b"version = 1\n[[partition]]\npkey = 1", 0, "1 partitions"),
+        (
+            b"version = 1\n[partitions]",
+            2,
+            "file: line 2: unknown field",
+        ),
+    ] {
+        fs::write(dir.path().join("file"), contents).unwrap();
+        assert_ends(&mut hcasim(&dir, &["check", "file"]), status, &[words]);
+    }
+    assert_ends(
+        &mut hcasim(&dir, &["check", "absent"]),
+        2,
+        &["absent: No such file"],
+    );
+    assert_ends(&mut hcasim(&dir, &["check", "/dev/zero"]), 2, &["64 MiB"]);
+}
+
+#[test]
+fn check_draws_with_graphviz() {
+    let dir = TempDir::new().unwrap();
+    fs::write(
+        dir.path().join("file"),
+        "Switch 8 \"<s> & co\"\n[1] \"a\"[1]\nHca 2 \"a\"",
+    )
+    .unwrap();
+    let mut command = hcasim(&dir, &["check", "file", "--svg", "out.svg"]);
+    assert_ends(&mut command, 125, &["install the package graphviz"]);
+    assert_ends(command.env("PATH", "/usr/bin"), 0, &["1 links"]);
+    let drawing = fs::read_to_string(dir.path().join("out.svg")).unwrap();
+    assert!(drawing.contains(">&lt;s&gt; &amp; co</text>"), "{drawing}");
+}
+
+#[test]
+fn options_that_do_not_fit_the_fabric_give_2() {
+    let dir = TempDir::new().unwrap();
+    fs::write(
+        dir.path().join("pair"),
+        "Ca 2 \"a\"\n[1] \"b\"[1]\nCa 2 \"b\"\nCa 2 \"loose\"",
+    )
+    .unwrap();
+    fs::write(
+        dir.path().join("s"),
+        "version = 1\n[[partition]]\npkey = 1\nfull = [2]",
+    )
+    .unwrap();
+    for (args, words) in [
+        ("--topology pair -n 4", "only 3"),
+        (
+            "--topology pair -n 3",
+            "guest 2 takes a CA that has no cable",
+        ),
+        ("--topology pair --sm builtin", "runs in a switch"),
+        ("--scenario s", "names node 2"),
+        ("--scenario s --sm opensm", "for the built-in SM"),
+    ] {
+        assert_ends(hcasim(&dir, &["run"]).args(args.split(' ')), 2, &[words]);
+    }
+}
+
+#[test]
+fn ctl_looks_into_and_changes_a_served_fabric() {
+    let dir = TempDir::new().unwrap();
+    assert_ends(
+        &mut hcasim(&dir, &["ctl", "status"]),
+        125,
+        &["no fabric is running", "--dir"],
+    );
+    let fabric = hcasim::fabric::Fabric::star(2).unwrap();
+    let _daemon = hcasim::daemon::Daemon::start(fabric, dir.path()).unwrap();
+    for (args, status, words) in [
+        ("link down node1:1", 0, ""),
+        ("--json status", 0, r#""peer":"switch0:2","pulled":true}"#),
+        ("link UP Switch0:2", 0, ""),
+        ("status --json", 0, r#""peer":"switch0:2","pulled":false}"#),
+        (
+            "dump pkeys node0",
+            0,
+            "port  index  pkey    full\n1     0      0xffff  true\n",
+        ),
+        ("link down node1:2", 2, "node1:2 has no cable"),
+        ("link down node1", 2, "such as node1:1"),
+        ("dump qp node2", 2, "no node \"node2\""),
+        ("dump qp switch0", 2, "has no guest"),
+    ] {
+        assert_ends(
+            hcasim(&dir, &["ctl"]).args(args.split(' ')),
+            status,
+            &[words],
+        );
+    }
+}

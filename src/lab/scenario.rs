@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use serde::Deserialize;
+use serde::de::IntoDeserializer;
+use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
 use crate::fabric::{Members, Partition, Policy};
@@ -56,7 +57,16 @@ struct File {
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 struct Firmware {
+    #[serde(deserialize_with = "any_case")]
     block_loopback: BlockLoopback,
+}
+
+fn any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(word: D) -> Result<T, D::Error> {
+    T::deserialize(
+        String::deserialize(word)?
+            .to_lowercase()
+            .into_deserializer(),
+    )
 }
 
 #[derive(Default, Deserialize)]

@@ -2,6 +2,8 @@
 
 use super::driver::*;
 use crate::fabric::{Fabric, FabricError};
+use crate::ib::attributes::PortInfo;
+use crate::ib::mad::smp;
 
 fn powered() -> Host {
     Host::new(&Rig::of(Fabric::star(1).unwrap()), 0)
@@ -219,4 +221,57 @@ fn a_function_level_reset_clears_config_space_and_the_reset_register_does_not() 
     assert_eq!(command_register(), 0x06);
     host.card(|card| card.config_write(Function::PF, 0x68, &[0, 0x80]));
     assert_eq!(command_register(), 0);
+}
+
+#[test]
+fn a_link_waits_until_the_probe_has_ended() {
+    let host = powered().probed(unchanged);
+    let is_up = || host.card(|card| card.node()[1].rate().is_some());
+    for _ in 0..3 {
+        host.rig.sleep(Rig::TRAINING / 2);
+        host.command(Opcode::Nop, 0, 0, 0).unwrap();
+        assert!(!is_up());
+    }
+    host.rig.sleep(Rig::TRAINING / 2);
+    host.get(1, smp::PORT_INFO, 0);
+    host.rig.sleep(Rig::TRAINING / 2);
+    assert!(is_up(), "polling the port does not hold it down");
+}
+
+#[test]
+fn only_a_real_change_of_a_ports_settings_is_an_event() {
+    let (_, [host]) = Rig::up();
+    let events = || {
+        Vec::from_iter(host.eqes().iter().map(|eqe| {
+            (
+                eqe.get(Eqe::SUBTYPE),
+                eqe.get(Eqe::MANAGED_PORT),
+                eqe.get(Eqe::CHANGED),
+            )
+        }))
+    };
+    let info = PortInfo::default()
+        .with(PortInfo::LID, Lid(40))
+        .with(PortInfo::MASTER_SM_LID, Lid(9))
+        .with(PortInfo::GID_PREFIX, Gid::LINK_LOCAL_PREFIX);
+    for want in [
+        vec![
+            (Eqe::PKEY_TABLE, 2, 0b100),
+            (Eqe::GUID_INFO, 2, 0xff00),
+            (Eqe::PORT_INFO, 2, 0b101),
+        ],
+        vec![],
+    ] {
+        host.set_pkeys(2, &[0xffff, 0, 0x8001]);
+        host.set(2, smp::GUID_INFO, 1, &[1; 64]);
+        host.set(2, smp::PORT_INFO, 0, &info.0);
+        assert_eq!(events(), want);
+    }
+    host.set(
+        2,
+        smp::PORT_INFO,
+        0,
+        &info.with(PortInfo::CLIENT_REREGISTER, true).0,
+    );
+    assert_eq!(events(), [(Eqe::PORT_INFO, 2, 0b1000)]);
 }

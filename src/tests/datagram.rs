@@ -181,3 +181,56 @@ fn multicast_reaches_each_member_once_but_not_a_blocked_sender() {
         );
     }
 }
+
+#[test]
+fn flow_rules_steer_multicast_and_blck_lb_has_three_readings() {
+    use {BlockLoopback as B, FlowRule as R};
+    for (reading, block, want) in [
+        (B::Sender, false, [1, 1]),
+        (B::Sender, true, [0, 1]),
+        (B::Card, false, [1, 1]),
+        (B::Card, true, [0, 0]),
+        (B::Ignored, true, [1, 1]),
+    ] {
+        let (_, [host]) = Rig::up_with(|setup| setup.set(InitHca::DEVICE_MANAGED_STEERING, true));
+        host.card(|card| card.set_block_loopback(reading));
+        let mut qps = [(); 3].map(|()| Qp::new(&host, ServiceType::Ud, &unchanged));
+        let rule = R::default()
+            .with(R::PORT, 1)
+            .with(R::SPEC, 0xe005)
+            .with(R::GID_PREFIX, GROUP.prefix)
+            .with(R::GID_GUID, GROUP.guid);
+        let rule = rule
+            .with(R::GID_PREFIX_MASK, u64::MAX)
+            .with(R::GID_GUID_MASK, u64::MAX)
+            .with(R::ALLOW_LOOPBACK, !block);
+        let attach = |rule: R| host.command(Opcode::FlowAttach, host.inbox(&rule), 16, 0);
+        // The second QP is attached twice, and the third is detached again.
+        let ids = [0, 1, 1, 2].map(|index| attach(rule.with(R::QPN, qps[index].qpn)).unwrap());
+        assert_eq!(
+            [(); 2].map(|()| host.command(Opcode::FlowDetach, ids[3], 0, 0).err()),
+            [None, Some(Status::BadResource)]
+        );
+        assert_eq!(
+            attach(rule.with(R::GID_GUID, 9)),
+            Err(Status::ExceedLim),
+            "the table has one entry"
+        );
+        for qp in &mut qps {
+            qp.start();
+            qp.expect(2, 48);
+        }
+        let address = to_gid(qps[0].address(), GROUP)
+            .with(A::DLID, Lid(0xc001))
+            .with(A::DEST_QP, MULTICAST_QPN);
+        assert_eq!(
+            qps[0].perform(Wr::datagram(address, qps[0].mr.sge(0, 8))),
+            OK
+        );
+        assert_eq!(
+            qps.map(|mut qp| qp.received().len()),
+            [want[0], want[1], 0],
+            "{reading:?} {block}"
+        );
+    }
+}

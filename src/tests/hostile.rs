@@ -67,7 +67,7 @@ fn command(rng: &mut Rng, qp: &Qp) {
         ),
         3 => (0x24, 1, mad(rng).0.to_vec()),
         _ => (
-            rng.choice([rng.clone().u16(0x09..0x60), 0xff9, 0xffa])
+            rng.choice([rng.clone().u16(0x09..0x60), 0x65, 0x66, 0xff9, 0xffa])
                 .unwrap(),
             rng.u32(..20),
             vec![0; 64],

@@ -229,6 +229,7 @@ impl SubnetManager {
             info = info
                 .with(P::LID, port.lid)
                 .with(P::LMC, 0)
+                .with(P::M_KEY, 0)
                 .with(P::MASTER_SM_LID, SM_LID)
                 .with(P::GID_PREFIX, Gid::LINK_LOCAL_PREFIX)
                 .with(P::SUBNET_TIMEOUT, TIMEOUT)

@@ -356,6 +356,26 @@ impl Host {
         cqes.into_iter().map(take).collect()
     }
 
+    /// Does the kernel's part for the directed-route SMPs that have come.
+    pub fn answer_smps(&self) {
+        self.answer_smps_with(unchanged);
+    }
+
+    pub fn answer_smps_with(&self, mut edit: impl FnMut(&mut [u8])) {
+        for (_, smp) in self
+            .mads(0)
+            .into_iter()
+            .filter(|(_, smp)| smp.get(Mad::CLASS) == Class::SubnDirectedRoute)
+        {
+            let mut response = self
+                .mad_ifc(1, &smp, true)
+                .unwrap()
+                .with(Mad::RETURNING, true);
+            edit(&mut response.0[Mad::DATA..]);
+            self.send_mad(Lid::PERMISSIVE, 0xffff, &response);
+        }
+    }
+
     pub fn ask(&self, dlid: Lid, mad: &Mad) -> Option<Mad> {
         self.send_mad(dlid, 0xffff, mad);
         self.mads(usize::from(!mad.is_smp()))

@@ -19,10 +19,10 @@ pub use wire::{cut, split};
 pub use work::Wr;
 
 pub use crate::hca::abi::*;
-pub use crate::hca::{Function, Interrupt, Violation};
+pub use crate::hca::{BlockLoopback, Function, Interrupt, Violation};
 pub use crate::ib::*;
 
 pub const OK: Result<(), Syndrome> = Ok(());
 pub const FLUSHED: Result<(), Syndrome> = Err(Syndrome::Flush);
 
-pub fn unchanged<T>(_: &mut T) {}
+pub fn unchanged<T: ?Sized>(_: &mut T) {}
