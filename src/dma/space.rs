@@ -39,7 +39,7 @@ impl DmaSpace {
     /// Reaches every region of `memory` that is mapped for reading and writing.
     pub fn new(memory: GuestMemoryMmap) -> Self {
         const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
-        let regions = memory
+        let mut regions: Vec<_> = memory
             .iter()
             .filter(|region| region.prot() & READ_WRITE == READ_WRITE)
             .map(|region| Region {
@@ -48,6 +48,8 @@ impl DmaSpace {
                 host: region.as_ptr().expose_provenance(),
             })
             .collect();
+        // A PC's RAM comes in several pieces, and nearly every access is to the largest.
+        regions.sort_by_key(|region| std::cmp::Reverse(region.len));
         Self(Some(Arc::new(Mapping {
             regions,
             _memory: memory,
@@ -81,6 +83,15 @@ impl DmaSpace {
         len: usize,
         mut visit: impl FnMut(usize, usize, usize),
     ) -> Result<(), DmaFault> {
+        if let Some((host, room)) = self.locate(address)
+            && room >= len
+        {
+            // With the length known, the copy of a small record is a few moves.
+            if len > 0 {
+                visit(host, 0, len);
+            }
+            return Ok(());
+        }
         let mut done = 0;
         while done < len {
             let at = address.checked_add(done as u64);

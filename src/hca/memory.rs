@@ -1,11 +1,14 @@
 //! The card's view of its host: each function's RAM, and the MTT table in ICM.
 
-use super::icm::Icm;
+use std::ops::Range;
+
+use super::icm::{Icm, PAGE_SIZE};
 use super::{Function, Violation};
 use crate::dma::DmaSpace;
 
 pub(super) const MTT_ENTRY_SIZE: u16 = 8;
 const MTT_PRESENT: u64 = 1;
+const MTT_BATCH: usize = 32;
 
 #[derive(Default)]
 pub(super) struct Memory {
@@ -39,14 +42,45 @@ impl Memory {
     #[inline]
     pub fn page(&self, mtt: u64, page: u64) -> Result<u64, Violation> {
         let (offset, address) = self.mtt_entry(mtt, page);
-        let entry = u64::from_be_bytes(self.pf.read_obj(address?)?);
-        match entry & MTT_PRESENT {
-            0 => Err(Violation::MttNotPresent { offset }),
-            _ => Ok(entry & !7),
+        page_address(offset, self.pf.read_obj(address?)?)
+    }
+
+    /// Visits the DMA addresses of consecutive pages. Their entries are read many at a time.
+    #[inline]
+    pub fn pages<E: From<Violation>>(
+        &self,
+        mtt: u64,
+        mut pages: Range<u64>,
+        mut visit: impl FnMut(u64) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut entries = [[0; 8]; MTT_BATCH];
+        while !pages.is_empty() {
+            let (offset, address) = self.mtt_entry(mtt, pages.start);
+            let address = address?;
+            // The next page of ICM may lie anywhere.
+            let count = (pages.end - pages.start).min((PAGE_SIZE - address % PAGE_SIZE) / 8);
+            let entries = &mut entries
+                [..usize::try_from(count).map_or(MTT_BATCH, |count| count.min(MTT_BATCH))];
+            self.pf
+                .read(address, entries.as_flattened_mut())
+                .map_err(Violation::from)?;
+            for (step, &entry) in (0..).zip(&*entries) {
+                visit(page_address(offset.wrapping_add(8 * step), entry)?)?;
+            }
+            pages.start += entries.len() as u64;
         }
+        Ok(())
     }
 
     pub fn write_mtt(&self, mtt: u64, page: u64, entry: [u8; 8]) -> Result<(), Violation> {
         Ok(self.pf.write(self.mtt_entry(mtt, page).1?, &entry)?)
+    }
+}
+
+#[inline]
+fn page_address(offset: u64, entry: [u8; 8]) -> Result<u64, Violation> {
+    match u64::from_be_bytes(entry) {
+        entry if entry & MTT_PRESENT == 0 => Err(Violation::MttNotPresent { offset }),
+        entry => Ok(entry & !7),
     }
 }

@@ -188,16 +188,17 @@ impl Tpt {
         let shift = region.get(MptEntry::PAGE_SHIFT);
         let mask = (1 << shift) - 1;
         // The first MTT entry covers the start, rounded down to a page.
-        let mut at = address.wrapping_sub(region.get(MptEntry::START) & !mask);
-        let mut left = range.len;
-        while left > 0 {
-            let page = memory.page(region.get(MptEntry::MTT), at >> shift)?;
-            let len = left.min(mask - (at & mask) + 1);
-            visit(page.wrapping_add(at & mask), len)?;
-            at = at.wrapping_add(len);
+        let at = address.wrapping_sub(region.get(MptEntry::START) & !mask);
+        let Some(last) = range.len.checked_sub(1) else {
+            return Ok(());
+        };
+        let pages = at >> shift..(at.checked_add(last).ok_or(DENIED)? >> shift) + 1;
+        let (mut skip, mut left) = (at & mask, range.len);
+        memory.pages(region.get(MptEntry::MTT), pages, |page| {
+            let len = left.min(mask - skip + 1);
             left -= len;
-        }
-        Ok(())
+            visit(page.wrapping_add(std::mem::take(&mut skip)), len)
+        })
     }
 
     /// Appends an allowed range to `list`.
