@@ -123,6 +123,7 @@ fn opensm_seconds(dir: &Path, file: &Path) -> f64 {
         .env("IBSIM_SOCKNAME", &name)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
+        .stderr(Stdio::null())
         .spawn()
         .expect("cannot run stdbuf");
     let mut lines = BufReader::new(ibsim.stdout.take().unwrap()).lines();

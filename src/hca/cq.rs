@@ -9,6 +9,7 @@ use super::memory::Memory;
 use super::resources::Resources;
 use super::ring::{Buffer, Ring};
 use super::schedule::{Sleeper, Timer};
+use super::violation::check_uar;
 use super::{Function, Violation};
 use crate::ib::Layout;
 
@@ -159,15 +160,7 @@ impl Resources {
             .cqs
             .get_mut(cqn)
             .ok_or(Violation::DoorbellUnknownObject { kind, number })?;
-        let owner = cq.context.get(CqContext::UAR);
-        if uar != owner {
-            return Err(Violation::DoorbellWrongUar {
-                kind,
-                number,
-                owner,
-                uar,
-            });
-        }
+        check_uar(kind, number, cq.context.get(CqContext::UAR), uar)?;
         cq.arm = cq.arm.max(arm);
         let unread = cq.after(consumed);
         cq.solicited = cq.solicited.filter(|&index| cq.after(index) < unread);

@@ -4,6 +4,7 @@ use super::abi::{Hcr, QpContext};
 use super::cq::Arm;
 use super::eq::INDEX_MASK;
 use super::pci::BAR2_SIZE;
+use super::violation::check_uar;
 use super::{Function, Hca, Violation};
 use crate::ib::Layout;
 
@@ -121,15 +122,7 @@ impl Hca {
             .qps
             .get_mut(qpn)
             .ok_or(Violation::DoorbellUnknownObject { kind, number })?;
-        let owner = qp.context.get(QpContext::UAR);
-        if uar != owner {
-            return Err(Violation::DoorbellWrongUar {
-                kind,
-                number,
-                owner,
-                uar,
-            });
-        }
+        check_uar(kind, number, qp.context.get(QpContext::UAR), uar)?;
         qp.ring_doorbell(&mut self.res);
         Ok(())
     }

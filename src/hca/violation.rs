@@ -42,3 +42,22 @@ pub enum Violation {
     #[non_exhaustive]
     EqOverrun { eqn: u8 },
 }
+
+/// A doorbell counts only from the page of the object's owner.
+pub(super) fn check_uar(
+    kind: &'static str,
+    number: u32,
+    owner: u32,
+    uar: u32,
+) -> Result<(), Violation> {
+    if uar == owner {
+        Ok(())
+    } else {
+        Err(Violation::DoorbellWrongUar {
+            kind,
+            number,
+            owner,
+            uar,
+        })
+    }
+}

@@ -177,6 +177,13 @@ impl Subnet {
         }
     }
 
+    pub fn ports(&self) -> impl Iterator<Item = PortId> {
+        self.nodes.iter().enumerate().flat_map(|(index, node)| {
+            node.numbered_ports()
+                .map(move |(number, _)| (index, number))
+        })
+    }
+
     pub fn switches(&self) -> impl DoubleEndedIterator<Item = (usize, &Node)> {
         self.nodes
             .iter()
