@@ -1,0 +1,158 @@
+//! rdma-core's own test suite, unmodified, judged against `pyverbs-expected.toml`.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use serde::Deserialize;
+
+use crate::harness::Cluster;
+use crate::suite::Test;
+
+/// The files with tests that a ConnectX-3 on InfiniBand can pass.
+const APPLICABLE: [&str; 13] = [
+    "test_addr",
+    "test_atomic",
+    "test_cq",
+    "test_cq_events",
+    "test_cqex",
+    "test_device",
+    "test_fork",
+    "test_mr",
+    "test_pd",
+    "test_qp",
+    "test_rdmacm",
+    "test_relaxed_ordering",
+    "test_srq",
+];
+
+/// A skip in this file leaves a CQ to be destroyed after its context, which can crash Python in a
+/// later test. So each of its tests gets a process.
+const CRASHES_PYTHON: &str = "test_qpex";
+
+pub fn tests() -> Vec<Test> {
+    let one_file = |file| {
+        Test::shared(format!("pyverbs::{file}"), move |cluster| {
+            check(cluster, |other| other == file);
+        })
+    };
+    let mut tests = Vec::from_iter(APPLICABLE.map(one_file));
+    let the_rest = |cluster: &Cluster| check(cluster, |file| !APPLICABLE.contains(&file));
+    tests.push(Test::shared("pyverbs::files_for_other_cards", the_rest).full_only());
+    tests
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum Kind {
+    Pass,
+    Skip,
+    Error,
+    Failure,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct List {
+    expected: Vec<Expected>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Expected {
+    tests: Vec<String>,
+    kind: Kind,
+    /// One of these is in unittest's verdict.
+    messages: Vec<String>,
+    source: String,
+}
+
+fn matches(pattern: &str, test: &str) -> bool {
+    match pattern.strip_suffix('*') {
+        Some(prefix) => test.starts_with(prefix),
+        None => test == pattern,
+    }
+}
+
+fn file_of(test: &str) -> &str {
+    test.split_once('.').map_or(test, |(file, _)| file)
+}
+
+fn check(cluster: &Cluster, wants_file: impl Fn(&str) -> bool) {
+    let list: List = toml::from_str(include_str!("pyverbs-expected.toml")).unwrap();
+    let (tests, report) = run(cluster, &wants_file);
+    let verdicts = verdicts(&report);
+    let mut problems = Vec::new();
+    let mut passed = 0;
+    for test in &tests {
+        let Some(&(kind, verdict)) = verdicts.get(test.as_str()) else {
+            problems.push(format!("{test} has no verdict"));
+            continue;
+        };
+        let lists_it = |entry: &&Expected| entry.tests.iter().any(|it| matches(it, test));
+        match list.expected.iter().find(lists_it) {
+            None if kind == Kind::Pass => passed += 1,
+            None => problems.push(format!("{test} is not listed, but gave: {verdict}")),
+            Some(entry) => {
+                let says_it = entry.messages.iter().any(|it| verdict.contains(it));
+                if kind == Kind::Pass || kind != entry.kind || !says_it {
+                    let source = &entry.source;
+                    problems.push(format!(
+                        "{test} is listed for {source}, but gave: {verdict}"
+                    ));
+                }
+            }
+        }
+    }
+    for pattern in list.expected.iter().flat_map(|entry| &entry.tests) {
+        if wants_file(file_of(pattern)) && !tests.iter().any(|test| matches(pattern, test)) {
+            problems.push(format!("{pattern} is listed, but names no test"));
+        }
+    }
+    assert!(problems.is_empty(), "{report}\n{}", problems.join("\n"));
+    print!("{passed} of {} pass, the rest as listed: ", tests.len());
+}
+
+/// Returns the tests of the wanted files, as `FILE.CLASS.METHOD`, and what unittest said of them.
+fn run(cluster: &Cluster, wants_file: impl Fn(&str) -> bool) -> (Vec<String>, String) {
+    let script = cluster.session.dir().join("pyverbs.sh");
+    fs::write(script, include_str!("pyverbs.sh")).unwrap();
+    // Node 1, since some tests give up after a time and node 0 also has to run OpenSM.
+    let listing = cluster.run(1, "bash pyverbs.sh");
+    let all = listing.lines().filter_map(|it| it.strip_prefix("tests."));
+    let tests = Vec::from_iter(all.filter(|it| wants_file(file_of(it))).map(String::from));
+    assert!(!tests.is_empty(), "no such tests in:\n{listing}");
+    let mut processes = Vec::from_iter(tests.iter().map(|test| match file_of(test) {
+        CRASHES_PYTHON => test,
+        file => file,
+    }));
+    processes.dedup();
+    let report = |name: &&str| cluster.run(1, &format!("bash pyverbs.sh {name}"));
+    let report = processes.iter().map(report).collect();
+    (tests, report)
+}
+
+/// Reads `unittest --verbose`: `METHOD (tests.NAME)`, maybe a line of its docstring, then ` ... `
+/// and the verdict. Whatever a test writes comes between those two.
+fn verdicts(report: &str) -> BTreeMap<&str, (Kind, &str)> {
+    let mut verdicts = BTreeMap::new();
+    let mut running = None;
+    for line in report.lines() {
+        if let Some((method, rest)) = line.split_once(" (tests.")
+            && !method.contains(' ')
+        {
+            running = rest.split_once(')').map(|(name, _)| name);
+        }
+        let verdict = line.rsplit_once(" ... ").map_or(line, |(_, end)| end);
+        let kind = match verdict {
+            "ok" => Kind::Pass,
+            "ERROR" => Kind::Error,
+            "FAIL" => Kind::Failure,
+            _ if verdict.starts_with("skipped ") => Kind::Skip,
+            _ => continue,
+        };
+        if let Some(name) = running.take() {
+            verdicts.insert(name, (kind, verdict));
+        }
+    }
+    verdicts
+}
