@@ -6,6 +6,9 @@ mod command;
 mod harness;
 mod lifecycle;
 mod probe;
+mod programs;
+mod pyverbs;
+mod real_card;
 mod serve;
 mod suite;
 mod ulp;
@@ -16,6 +19,9 @@ fn main() -> std::process::ExitCode {
         probe::tests,
         verbs::tests,
         ulp::tests,
+        real_card::tests,
+        programs::tests,
+        pyverbs::tests,
         lifecycle::tests,
         command::tests,
         serve::tests,

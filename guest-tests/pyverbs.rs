@@ -115,7 +115,7 @@ fn check(cluster: &Cluster, wants_file: impl Fn(&str) -> bool) {
 /// Returns the tests of the wanted files, as `FILE.CLASS.METHOD`, and what unittest said of them.
 fn run(cluster: &Cluster, wants_file: impl Fn(&str) -> bool) -> (Vec<String>, String) {
     let script = cluster.session.dir().join("pyverbs.sh");
-    fs::write(script, include_str!("pyverbs.sh")).unwrap();
+    fs::write(script, include_str!("scripts/pyverbs.sh")).unwrap();
     // Node 1, since some tests give up after a time and node 0 also has to run OpenSM.
     let listing = cluster.run(1, "bash pyverbs.sh");
     let all = listing.lines().filter_map(|it| it.strip_prefix("tests."));
