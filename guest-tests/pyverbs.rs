@@ -116,7 +116,6 @@ fn check(cluster: &Cluster, wants_file: impl Fn(&str) -> bool) {
 fn run(cluster: &Cluster, wants_file: impl Fn(&str) -> bool) -> (Vec<String>, String) {
     let script = cluster.session.dir().join("pyverbs.sh");
     fs::write(script, include_str!("scripts/pyverbs.sh")).unwrap();
-    // Node 1, since some tests give up after a time and node 0 also has to run OpenSM.
     let listing = cluster.run(1, "bash pyverbs.sh");
     let all = listing.lines().filter_map(|it| it.strip_prefix("tests."));
     let tests = Vec::from_iter(all.filter(|it| wants_file(file_of(it))).map(String::from));

@@ -8,10 +8,15 @@ pub fn tests() -> Vec<Test> {
         Test::shared("real_card::lspci", lspci),
         Test::shared("real_card::ibv_devinfo", ibv_devinfo),
         Test::shared("real_card::ibstat", ibstat),
+        Test::shared("real_card::a_port_that_runs_opensm_says_so", |cluster| {
+            let ibstat = cluster.run(0, "ibstat mlx4_0 1");
+            assert_has(&ibstat, "Capability mask: 0x0251486a");
+        })
+        .options(&["--sm", "opensm"]),
     ]
 }
 
-/// What a command prints on the node with no subnet manager, with one space between words.
+/// What a command prints, with one space between words.
 fn show(cluster: &Cluster, command: &str) -> String {
     let squeeze = |line: &str| Vec::from_iter(line.split_whitespace()).join(" ") + "\n";
     cluster.run(1, command).lines().map(squeeze).collect()
@@ -182,6 +187,4 @@ fn ibstat(cluster: &Cluster) {
             ],
         );
     }
-    let beside_opensm = cluster.run(0, "ibstat mlx4_0 1");
-    assert_has(&beside_opensm, "Capability mask: 0x0251486a");
 }
