@@ -23,11 +23,9 @@ impl SubnetManager {
     pub(super) fn records(&self, query: &Query) -> Result<Vec<Vec<u8>>, Status> {
         let subnet = &self.subnet;
         let ports = || {
-            let all = subnet.nodes.iter().enumerate().flat_map(|(index, node)| {
-                node.numbered_ports()
-                    .map(move |(number, _)| (index, number))
-            });
-            all.filter(|&id| subnet[id].info.get(PortInfo::PORT_STATE) != PortState::NoChange)
+            subnet
+                .ports()
+                .filter(|&id| subnet[id].info.get(PortInfo::PORT_STATE) != PortState::NoChange)
         };
         let mut mask = query.mask;
         let (components, mut records): (_, Vec<Vec<u8>>) = match query.attribute {

@@ -197,28 +197,19 @@ impl SubnetManager {
                 self.ask((node, 0), smp::LINEAR_FORWARDING_TABLE, block, Some(data));
             }
         }
-        for id in self.ports() {
+        for id in self.live_ports() {
             self.configure_port(id);
         }
     }
 
     /// Every port that has a link or a LID.
-    fn ports(&self) -> Vec<PortId> {
-        let all = self
-            .subnet
-            .nodes
-            .iter()
-            .enumerate()
-            .flat_map(|(index, node)| {
-                node.numbered_ports()
-                    .map(move |(number, port)| ((index, number), port))
-            });
-        all.filter(|(_, port)| {
+    fn live_ports(&self) -> Vec<PortId> {
+        let is_live = |&id: &PortId| {
+            let port = &self.subnet[id];
             port.info.get(P::PORT_STATE) > PortState::Down
                 && (port.peer.is_some() || port.lid != Lid::UNASSIGNED)
-        })
-        .map(|(id, _)| id)
-        .collect()
+        };
+        self.subnet.ports().filter(is_live).collect()
     }
 
     fn configure_port(&mut self, id: PortId) {
@@ -285,7 +276,7 @@ impl SubnetManager {
     }
 
     fn activate(&mut self) {
-        for id in self.ports() {
+        for id in self.live_ports() {
             let info = self.subnet[id].info.with(P::CLIENT_REREGISTER, false);
             if info.get(P::PORT_STATE) == PortState::Armed {
                 self.set_port(id, info, PortState::Active);
