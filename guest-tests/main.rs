@@ -3,6 +3,7 @@
 //! `cargo test --release --test guest -- [FILTER]` runs them; `--include-ignored` adds the slow ones.
 
 mod command;
+mod diags;
 mod harness;
 mod lifecycle;
 mod probe;
@@ -10,6 +11,7 @@ mod programs;
 mod pyverbs;
 mod real_card;
 mod serve;
+mod subnet;
 mod suite;
 mod ulp;
 mod verbs;
@@ -22,6 +24,8 @@ fn main() -> std::process::ExitCode {
         real_card::tests,
         programs::tests,
         pyverbs::tests,
+        subnet::tests,
+        diags::tests,
         lifecycle::tests,
         command::tests,
         serve::tests,

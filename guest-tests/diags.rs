@@ -1,0 +1,44 @@
+//! infiniband-diags and osmtest, against what `two-switches.topo` and `hcasim-ctl` say.
+
+mod agents;
+mod links;
+mod manager;
+
+use crate::subnet::two_switches::{Fabric, WITH_OPENSM, under_both_sms};
+use crate::suite::Test;
+
+type Body = fn(&Fabric);
+
+const TOOLS: [(&str, Body); 12] = [
+    ("diags::iblinkinfo", links::iblinkinfo),
+    ("diags::ibroute_and_ibtracert", links::unicast_routes),
+    ("diags::ibroute_multicast", links::multicast_routes),
+    ("diags::ibportstate", links::ibportstate),
+    ("diags::ibqueryerrors", links::ibqueryerrors),
+    ("diags::smpquery", agents::smpquery),
+    ("diags::smpdump", agents::smpdump),
+    ("diags::perfquery", agents::perfquery),
+    ("diags::ibping", agents::ibping),
+    ("diags::sminfo", manager::sminfo),
+    ("diags::saquery", manager::saquery),
+    ("diags::saquery_multicast", manager::saquery_multicast),
+];
+
+pub fn tests() -> Vec<Test> {
+    let mut tests = Vec::from_iter(
+        TOOLS
+            .into_iter()
+            .flat_map(|(name, body)| under_both_sms(name, body)),
+    );
+    tests.extend([
+        Test::shared("diags::a_guest_drops_an_omni_path_mad", |cluster| {
+            agents::omni_path_mad(&Fabric::new(cluster, true));
+        })
+        .options(WITH_OPENSM)
+        .full_only(),
+        Test::shared("diags::osmtest", manager::osmtest)
+            .options(WITH_OPENSM)
+            .full_only(),
+    ]);
+    tests
+}
