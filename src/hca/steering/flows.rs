@@ -7,7 +7,8 @@ use super::Member;
 use crate::hca::abi::{FlowRule, Status};
 use crate::ib::{Gid, Layout};
 
-pub(in crate::hca) const MAX_QPS_PER_FLOW: u8 = 248;
+/// As a real card reports. The hash table of the other modes holds 248.
+pub(in crate::hca) const MAX_QPS_PER_FLOW: u8 = 244;
 const INFINIBAND_SPEC: u16 = 0xe005;
 
 #[derive(Default)]
