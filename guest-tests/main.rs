@@ -6,6 +6,8 @@ mod command;
 mod diags;
 mod harness;
 mod lifecycle;
+mod multicast;
+mod partitions;
 mod probe;
 mod programs;
 mod pyverbs;
@@ -13,6 +15,7 @@ mod real_card;
 mod serve;
 mod subnet;
 mod suite;
+mod trio;
 mod ulp;
 mod verbs;
 
@@ -26,6 +29,8 @@ fn main() -> std::process::ExitCode {
         pyverbs::tests,
         subnet::tests,
         diags::tests,
+        multicast::tests,
+        partitions::tests,
         lifecycle::tests,
         command::tests,
         serve::tests,
