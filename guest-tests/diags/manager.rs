@@ -101,9 +101,10 @@ pub fn saquery_multicast(fabric: &Fabric) {
 }
 
 /// From node 1, so that every query crosses both switches.
-/// Left out: `e`, which osmtest does not implement; `t`, which needs an outside tool; and the floods of `f`.
+/// Left out: `e`, which osmtest does not implement; `t`, which needs an outside tool; and the floods of
+/// `f` and of the long multicast flow, which take minutes.
 pub fn osmtest(cluster: &Cluster) {
-    for flow in ["c", "v", "a", "s", "m -M2", "m -M4", "q"] {
+    for flow in ["c", "v", "a", "s", "m -M2", "q"] {
         let log = cluster.run(1, &format!("cd /tmp; osmtest -t 3000 -f {flow}"));
         let verdict = log.lines().find(|line| line.starts_with("OSMTEST: TEST"));
         assert!(
