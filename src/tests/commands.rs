@@ -275,3 +275,18 @@ fn only_a_real_change_of_a_ports_settings_is_an_event() {
     );
     assert_eq!(events(), [(Eqe::PORT_INFO, 2, 0b1000)]);
 }
+
+#[test]
+fn only_device_managed_steering_gets_the_larger_table() {
+    let host = powered();
+    host.start_firmware();
+    let hashed = Host::setup().with(InitHca::LOG_MCGS, 14);
+    assert_eq!(
+        host.give(Opcode::InitHca, 0, &hashed),
+        Err(Status::ExceedLim)
+    );
+    let managed = Host::setup()
+        .with(InitHca::DEVICE_MANAGED_STEERING, true)
+        .with(InitHca::LOG_FLOWS, 17);
+    assert_eq!(host.give(Opcode::InitHca, 0, &managed), Ok(()));
+}

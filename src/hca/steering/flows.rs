@@ -9,6 +9,8 @@ use crate::ib::{Gid, Layout};
 
 /// As a real card reports. The hash table of the other modes holds 248.
 pub(in crate::hca) const MAX_QPS_PER_FLOW: u8 = 244;
+/// Over all groups. It bounds a card's memory.
+const MAX_RULES: usize = 1 << 18;
 const INFINIBAND_SPEC: u16 = 0xe005;
 
 #[derive(Default)]
@@ -57,12 +59,13 @@ impl Flows {
             prefix: rule.get(R::GID_PREFIX),
             guid: rule.get(R::GID_GUID),
         };
-        if self
-            .flows
-            .get(&gid)
-            .map_or(self.flows.len() >= self.size, |flow| {
-                flow.rules.len() >= MAX_QPS_PER_FLOW.into()
-            })
+        if self.gids.len() >= MAX_RULES
+            || self
+                .flows
+                .get(&gid)
+                .map_or(self.flows.len() >= self.size, |flow| {
+                    flow.rules.len() >= MAX_QPS_PER_FLOW.into()
+                })
         {
             return Err(Status::ExceedLim);
         }

@@ -9,6 +9,8 @@ use crate::hca::table::Table;
 use crate::ib::{Gid, Layout};
 
 const INFINIBAND: u8 = 0;
+/// What the driver asks for. It bounds both memory and the longest chain.
+const MAX_LOG_SIZE: u8 = 13;
 
 struct Group {
     /// As written, since the driver reads it back to edit it.
@@ -33,6 +35,9 @@ impl Groups {
         let log_size = setup.get(InitHca::LOG_MCGS);
         let log_hash_size = setup.get(InitHca::LOG_MCG_HASH_SIZE);
         let log_entry_size = setup.get(InitHca::LOG_MCG_ENTRY_SIZE);
+        if log_size > MAX_LOG_SIZE {
+            return Err(Status::ExceedLim);
+        }
         if log_hash_size > log_size || !(6..=12).contains(&log_entry_size) {
             return Err(Status::BadParam);
         }
