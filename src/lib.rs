@@ -7,6 +7,6 @@ pub mod fabric;
 pub mod hca;
 mod ib;
 pub mod lab;
-mod packet;
+pub mod packet;
 #[cfg(test)]
 mod tests;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use zerocopy::FromBytes;
 
 use super::layout::layout;
-use super::{Gid, Layout, Lid, PKey, Psn};
+use super::{Eth, Gid, Layout, Lid, PKey, Protocol, Psn};
 
 /// Local route header.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,6 +61,13 @@ impl Grh {
             .with(Self::SGID_GUID, sgid.guid)
             .with(Self::DGID_PREFIX, dgid.prefix)
             .with(Self::DGID_GUID, dgid.guid)
+    }
+
+    pub fn sgid(&self) -> Gid {
+        Gid {
+            prefix: self.get(Self::SGID_PREFIX),
+            guid: self.get(Self::SGID_GUID),
+        }
     }
 
     pub fn dgid(&self) -> Gid {
@@ -205,6 +212,8 @@ pub enum Trailer {
 /// Every header of a packet. The operation says which extended ones count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Headers {
+    /// `None` on InfiniBand. On Ethernet, the LRH means nothing.
+    pub eth: Option<Eth>,
     pub lrh: Lrh,
     pub grh: Option<Grh>,
     pub bth: Bth,
@@ -259,6 +268,29 @@ impl Headers {
             ..Self::default()
         };
         Some((headers, bytes))
+    }
+
+    /// Whether this is an Ethernet frame that is not RoCE, and so has no InfiniBand headers.
+    #[inline]
+    pub fn is_plain_frame(&self) -> bool {
+        self.eth
+            .is_some_and(|eth| matches!(eth.protocol, Protocol::Other(_)))
+    }
+
+    /// The bytes before the BTH, or before the payload of a plain frame.
+    #[inline]
+    pub fn route_bytes(&self) -> u32 {
+        let Some(eth) = &self.eth else {
+            return if self.grh.is_some() { 8 + 40 } else { 8 };
+        };
+        let is_ipv4 = || self.grh.is_some_and(|grh| grh.dgid().ipv4().is_some());
+        eth.header_bytes()
+            + match eth.protocol {
+                Protocol::RoceV1 => 40,
+                Protocol::RoceV2 { .. } if is_ipv4() => 20 + 8,
+                Protocol::RoceV2 { .. } => 40 + 8,
+                Protocol::Other(_) => 0,
+            }
     }
 
     /// The bytes from BTH to ICRC, less payload, in a run of `packets` with these headers.

@@ -1,7 +1,7 @@
 //! Addresses, keys and sequence numbers.
 
 use std::fmt;
-use std::net::Ipv6Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::ops::{Add, Sub};
 
 use super::layout::values;
@@ -38,11 +38,31 @@ pub struct Gid {
 
 impl Gid {
     pub const LINK_LOCAL_PREFIX: u64 = 0xfe80 << 48;
+
+    /// The address in a GID of the form `::ffff:a.b.c.d`.
+    pub fn ipv4(self) -> Option<Ipv4Addr> {
+        Ipv6Addr::from(self).to_ipv4_mapped()
+    }
+}
+
+impl From<Gid> for Ipv6Addr {
+    fn from(gid: Gid) -> Self {
+        Self::from_bits(u128::from(gid.prefix) << 64 | u128::from(gid.guid))
+    }
+}
+
+impl From<Ipv4Addr> for Gid {
+    fn from(address: Ipv4Addr) -> Self {
+        Self {
+            prefix: 0,
+            guid: 0xffff << 32 | u64::from(address.to_bits()),
+        }
+    }
 }
 
 impl fmt::Display for Gid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Ipv6Addr::from_bits(u128::from(self.prefix) << 64 | u128::from(self.guid)).fmt(f)
+        Ipv6Addr::from(*self).fmt(f)
     }
 }
 

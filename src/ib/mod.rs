@@ -2,6 +2,7 @@
 //! InfiniBand Architecture Specification, volume 1.
 
 pub mod attributes;
+mod ethernet;
 mod headers;
 mod ids;
 pub mod layout;
@@ -9,6 +10,7 @@ pub mod mad;
 mod rate;
 pub mod sa;
 
+pub use ethernet::{Eth, Mac, Protocol};
 pub use headers::*;
 pub use ids::*;
 pub use layout::Layout;

@@ -1,11 +1,16 @@
 //! What crosses a cable.
 
 mod payload;
+#[cfg(test)]
+mod tests;
 
+use std::ops::Range;
+
+pub use crate::ib::{Eth, Mac, Protocol};
 pub use payload::Payload;
 
 use crate::ib::mad::Mad;
-use crate::ib::{Bth, Deth, Grh, Headers, Layout, Lrh, Mtu, PKey, QP1_QKEY, VL15};
+use crate::ib::{Bth, Deth, Grh, Headers, Layout, Lrh, Mtu, PKey, QP1_QKEY, Reth, Trailer, VL15};
 
 /// One packet, or a run of consecutive packets of one message.
 ///
@@ -66,6 +71,41 @@ impl Packet {
         copy
     }
 
+    /// The single packets of a run, in order, each detached.
+    pub fn split(&self) -> impl Iterator<Item = Self> {
+        (0..self.count()).map(|at| self.part(at..at + 1))
+    }
+
+    /// Some of a run's packets, counted from 0, as a detached run.
+    ///
+    /// # Panics
+    /// If the range is empty or goes past [`Self::count`].
+    pub fn part(&self, packets: Range<u32>) -> Self {
+        assert!(packets.start < packets.end && packets.end <= self.count());
+        let mut part = Self {
+            headers: self.headers,
+            mtu: self.mtu,
+            payload: Payload::default(),
+        };
+        let (headers, start) = (&mut part.headers, packets.start * self.mtu.bytes());
+        let mut end = self.payload.len();
+        if packets.end < self.count() {
+            end = packets.end * self.mtu.bytes();
+            (headers.bth.last, headers.bth.solicited) = (false, false);
+            headers.trailer = Trailer::None;
+        }
+        headers.bth.psn = headers.bth.psn + packets.start;
+        headers.bth.first &= packets.start == 0;
+        // Only a message's first packet has a RETH.
+        if !headers.bth.first {
+            headers.reth = Reth::default();
+        }
+        let bytes = part.payload.make_owned();
+        bytes.resize((end - start) as usize, 0);
+        self.payload.read(start, bytes);
+        part
+    }
+
     /// The payload, if it has the size of a MAD.
     pub fn mad(&self) -> Option<Mad> {
         let mut mad = Mad::default();
@@ -73,16 +113,22 @@ impl Packet {
         (self.payload.len() as usize == size_of::<Mad>()).then_some(mad)
     }
 
-    /// How many packets this stands for.
+    /// How many packets this stands for. A plain frame is one, however long.
     #[inline]
     pub fn count(&self) -> u32 {
-        self.mtu.packets(self.payload.len())
+        match self.headers.is_plain_frame() {
+            true => 1,
+            false => self.mtu.packets(self.payload.len()),
+        }
     }
 
     /// The payload of the largest of those packets.
     #[inline]
     pub fn largest_payload(&self) -> u32 {
-        self.payload.len().min(self.mtu.bytes())
+        match self.headers.is_plain_frame() {
+            true => self.payload.len(),
+            false => self.payload.len().min(self.mtu.bytes()),
+        }
     }
 
     /// Whether every packet is as long as `mtu` demands: full, unless it ends a message.
@@ -96,15 +142,15 @@ impl Packet {
         }
     }
 
-    /// The bytes from LRH to ICRC, over the whole run.
+    /// The bytes from the LRH or the Ethernet header to the ICRC or the end of a plain frame,
+    /// over the whole run. It leaves out the VCRC and the FCS.
     #[inline]
     pub fn wire_bytes(&self) -> u32 {
-        let route = if self.headers.grh.is_some() {
-            8 + 40
-        } else {
-            8
-        };
-        self.count() * route + self.transport_bytes()
+        let route = self.headers.route_bytes();
+        match self.headers.is_plain_frame() {
+            true => route + self.payload.len(),
+            false => self.count() * route + self.transport_bytes(),
+        }
     }
 
     #[inline]

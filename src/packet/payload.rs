@@ -17,6 +17,11 @@ impl Payload {
     }
 
     #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    #[inline]
     pub fn clear(&mut self) {
         self.owned.clear();
         self.borrowed.clear();
@@ -24,13 +29,13 @@ impl Payload {
 
     /// Empties the payload, ready to borrow from `space`.
     #[inline]
-    pub fn reset(&mut self, space: &DmaSpace) {
+    pub(crate) fn reset(&mut self, space: &DmaSpace) {
         self.owned.clear();
         self.borrowed.reset(space);
     }
 
     /// Empties the payload and lets go of the sender's RAM.
-    pub fn release(&mut self) {
+    pub(crate) fn release(&mut self) {
         self.reset(&DmaSpace::default());
     }
 
@@ -41,7 +46,7 @@ impl Payload {
 
     /// The end of the payload, for appending ranges of RAM.
     #[inline]
-    pub fn borrowed(&mut self) -> &mut ScatterList {
+    pub(crate) fn borrowed(&mut self) -> &mut ScatterList {
         &mut self.borrowed
     }
 
@@ -64,7 +69,7 @@ impl Payload {
 
     /// The one copy: fills `target` from `skip` on, the last byte last.
     #[inline]
-    pub fn deliver(&self, skip: u32, target: &ScatterList) {
+    pub(crate) fn deliver(&self, skip: u32, target: &ScatterList) {
         target.fill(&self.owned, &self.borrowed, skip as usize);
     }
 }

@@ -211,7 +211,7 @@ fn run(seed: u64, faults: u8, retries: u8) -> Vec<Syndrome> {
                     } else {
                         0
                     };
-                    b.wire.push((tick + delay, cut(&run, at..end)));
+                    b.wire.push((tick + delay, run.part(at..end)));
                 }
                 at = end;
             }

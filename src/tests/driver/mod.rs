@@ -15,7 +15,7 @@ pub use memory::{Mr, Sge, pattern};
 pub use qp::{Edit, QKEY, Qp, edit_path, pair, pair_on};
 pub use queues::{Cq, Srq, outcome};
 pub use rig::Rig;
-pub use wire::{cut, split};
+pub use wire::split;
 pub use work::Wr;
 
 pub use crate::hca::abi::*;

@@ -1,39 +1,10 @@
 //! Standing in for the fabric, to look at packets and to mistreat them.
 
-use std::ops::Range;
-
 use super::*;
 use crate::packet::Packet;
 
-/// Some of a run's packets, with a payload of their own.
-pub fn cut(run: &Packet, packets: Range<u32>) -> Packet {
-    let mut part = Packet {
-        headers: run.headers,
-        mtu: run.mtu,
-        ..Packet::default()
-    };
-    let [start, end] =
-        [packets.start, packets.end].map(|at| run.payload.len().min(at * run.mtu.bytes()));
-    let mut bytes = vec![0; (end - start) as usize];
-    run.payload.read(start, &mut bytes);
-    part.payload.append(&bytes);
-    let bth = &mut part.headers.bth;
-    bth.psn = bth.psn + packets.start;
-    bth.first &= packets.start == 0;
-    if packets.end < run.count() {
-        (bth.last, bth.solicited, part.headers.trailer) = (false, false, Trailer::None);
-    }
-    // Only a message's first packet has a RETH.
-    if !part.headers.bth.first {
-        part.headers.reth = Reth::default();
-    }
-    part
-}
-
 pub fn split(runs: Vec<Packet>) -> Vec<Packet> {
-    runs.iter()
-        .flat_map(|run| (0..run.count()).map(|at| cut(run, at..at + 1)))
-        .collect()
+    runs.iter().flat_map(Packet::split).collect()
 }
 
 impl Host {
@@ -45,7 +16,7 @@ impl Host {
             let next = || {
                 card.transmit(&mut budget, &mut packet)
                     .or_else(|| card.acknowledge(&mut packet))?;
-                Some(cut(&packet, 0..packet.count()))
+                Some(packet.part(0..packet.count()))
             };
             std::iter::from_fn(next).collect()
         })
