@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use zerocopy::FromBytes;
-
 use super::layout::layout;
+use super::wire::Verbatim;
 use super::{Eth, Gid, Layout, Lid, PKey, Protocol, Psn};
 
 /// Local route header.
@@ -29,24 +28,6 @@ layout! {
         SGID_GUID: u64 = at(16);
         DGID_PREFIX: u64 = at(24);
         DGID_GUID: u64 = at(32);
-    }
-
-    WireLrh[8] {
-        VL: u8 = byte(0, 7, 4);
-        SL: u8 = byte(1, 7, 4);
-        NEXT_HEADER: u8 = byte(1, 1, 0);
-        DLID: Lid = at(2);
-        SLID: Lid = at(6);
-    }
-
-    WireBthDeth[20] {
-        OPCODE: u8 = at(0);
-        SOLICITED: bool = byte(1, 7, 7);
-        PKEY: PKey = at(2);
-        DEST_QP: u32 = wide(5, 3);
-        PSN: Psn = wide(9, 3);
-        QKEY: u32 = at(12);
-        SRC_QP: u32 = wide(17, 3);
     }
 }
 
@@ -221,55 +202,11 @@ pub struct Headers {
     pub reth: Reth,
     pub xrc_srq: u32,
     pub trailer: Trailer,
+    /// Only on a packet that came from outside the fabric.
+    pub verbatim: Option<Verbatim>,
 }
 
 impl Headers {
-    /// Decodes the headers of a UD packet, and returns what follows them.
-    pub fn parse_datagram(bytes: &[u8]) -> Option<(Self, &[u8])> {
-        let (lrh, bytes) = WireLrh::read_from_prefix(bytes).ok()?;
-        let (grh, bytes) = match lrh.get(WireLrh::NEXT_HEADER) {
-            2 => (None, bytes),
-            3 => Grh::read_from_prefix(bytes)
-                .map(|(grh, rest)| (Some(grh), rest))
-                .ok()?,
-            _ => return None,
-        };
-        let (wire, bytes) = WireBthDeth::read_from_prefix(bytes).ok()?;
-        let (trailer, bytes) = match wire.get(WireBthDeth::OPCODE) {
-            0x64 => (Trailer::None, bytes),
-            0x65 => {
-                let (immediate, rest) = bytes.split_first_chunk()?;
-                (Trailer::Immediate(u32::from_be_bytes(*immediate)), rest)
-            }
-            _ => return None,
-        };
-        let headers = Self {
-            lrh: Lrh {
-                vl: lrh.get(WireLrh::VL),
-                sl: lrh.get(WireLrh::SL),
-                dlid: lrh.get(WireLrh::DLID),
-                slid: lrh.get(WireLrh::SLID),
-            },
-            grh,
-            bth: Bth {
-                first: true,
-                last: true,
-                solicited: wire.get(WireBthDeth::SOLICITED),
-                pkey: wire.get(WireBthDeth::PKEY),
-                dest_qp: wire.get(WireBthDeth::DEST_QP),
-                psn: wire.get(WireBthDeth::PSN),
-                ..Bth::default()
-            },
-            deth: Deth {
-                qkey: wire.get(WireBthDeth::QKEY),
-                src_qp: wire.get(WireBthDeth::SRC_QP),
-            },
-            trailer,
-            ..Self::default()
-        };
-        Some((headers, bytes))
-    }
-
     /// Whether this is an Ethernet frame that is not RoCE, and so has no InfiniBand headers.
     #[inline]
     pub fn is_plain_frame(&self) -> bool {

@@ -9,6 +9,7 @@ pub mod layout;
 pub mod mad;
 mod rate;
 pub mod sa;
+mod wire;
 
 pub use ethernet::{Eth, Mac, Protocol};
 pub use headers::*;

@@ -10,7 +10,7 @@ pub use crate::ib::{Eth, Mac, Protocol};
 pub use payload::Payload;
 
 use crate::ib::mad::Mad;
-use crate::ib::{Bth, Deth, Grh, Headers, Layout, Lrh, Mtu, PKey, QP1_QKEY, Reth, Trailer, VL15};
+use crate::ib::{Bth, Deth, Grh, Headers, Lrh, Mtu, PKey, QP1_QKEY, Reth, Trailer, VL15};
 
 /// One packet, or a run of consecutive packets of one message.
 ///
@@ -158,10 +158,34 @@ impl Packet {
         self.headers.transport_bytes(self.count()) + self.payload.len().next_multiple_of(4)
     }
 
-    /// The GRH of a single packet, with its length filled in.
+    /// What a UD receiver sees of a single packet's GRH. In RoCE v2 that is the IPv6 header,
+    /// or the IPv4 header in the last 20 bytes.
     pub fn grh(&self) -> Option<Grh> {
-        self.headers
-            .grh
-            .map(|grh| grh.with(Grh::PAYLOAD_LENGTH, self.transport_bytes()))
+        self.headers.network_header(self.transport_bytes())
+    }
+
+    /// Appends a single packet as it is on the wire: from the LRH to the VCRC,
+    /// or an Ethernet frame without its FCS. A run must be [`Self::split`] first.
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        debug_assert_eq!(self.count(), 1);
+        let fill = |bytes: &mut [u8]| self.payload.read(0, bytes);
+        self.headers.encode(self.payload.len(), fill, out);
+    }
+
+    /// Decodes an Ethernet frame without its FCS. What is not well-formed RoCE is
+    /// [`Protocol::Other`]. Returns `None` for a runt, and for RoCE with a bad ICRC.
+    pub fn from_frame(frame: &[u8]) -> Option<Self> {
+        let (headers, bytes) = Headers::parse_frame(frame)?;
+        // The wire does not say what the MTU is, but only a message's last packet may be shorter.
+        let mtu = (Mtu::MIN.code()..=Mtu::MAX.code())
+            .filter_map(Mtu::from_code)
+            .find(|mtu| !headers.bth.last && mtu.bytes() as usize == bytes.len());
+        let mut packet = Self {
+            headers,
+            mtu: mtu.unwrap_or(Mtu::MAX),
+            payload: Payload::default(),
+        };
+        packet.payload.append(bytes);
+        Some(packet)
     }
 }

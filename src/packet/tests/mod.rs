@@ -1,3 +1,6 @@
+mod known_answers;
+mod round_trips;
+
 use std::net::Ipv4Addr;
 
 use super::*;
@@ -78,4 +81,12 @@ fn a_plain_frame_is_one_packet_of_any_length() {
     let frame = write(Some((Protocol::Other(0x0800), Some(5))), None);
     assert_eq!((frame.count(), frame.largest_payload()), (1, 601));
     assert!(frame.split().map(|one| one.wire_bytes()).eq([18 + 601]));
+}
+
+fn encoded(packet: &Packet) -> Vec<u8> {
+    // What is already in the buffer must stay, and stay out of the CRCs.
+    let mut out = vec![0xee];
+    packet.encode(&mut out);
+    assert_eq!(out.remove(0), 0xee);
+    out
 }
