@@ -7,7 +7,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::Result;
 
-use crate::vm::{Accel, Cache, IMAGE_TOOLS, Image, Qemu};
+use crate::vm::{Accel, Cache, IMAGE_TOOLS, Image, KERNEL_TOOLS, Qemu, find_tool};
 
 /// Exits with 1 if something stands in the way of `hcasim run`.
 pub fn doctor() -> Result<ExitCode> {
@@ -25,6 +25,20 @@ pub fn doctor() -> Result<ExitCode> {
                 format_args!("builds the guest image; in the package {package}"),
             )?;
             missing.insert(package);
+        }
+    }
+
+    // The stock kernel does without these.
+    for (tool, package) in KERNEL_TOOLS {
+        if !IMAGE_TOOLS.contains(&(tool, package)) {
+            match find_tool(tool) {
+                Some(path) => row("ok", tool, path.display())?,
+                None => row(
+                    "optional",
+                    tool,
+                    format_args!("for --kernel and --module; in the package {package}"),
+                )?,
+            }
         }
     }
 

@@ -6,16 +6,18 @@ mod doctor;
 mod fabric;
 mod run;
 mod serve;
+mod software;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::error::ErrorKind;
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::vm::{Cache, Image, Package, Qemu};
+use crate::vm::{BadInput, Cache};
 use fabric::FabricOptions;
+use software::SoftwareOptions;
 
 /// The status for when hcasim itself could not do the job; `git bisect run` takes it as "skip".
 const CANNOT_RUN: u8 = 125;
@@ -40,17 +42,10 @@ enum Command {
     Ctl(ctl::Options),
     /// Validate a topology or a scenario
     Check(check::Options),
-    /// Build QEMU and the guest image now rather than on first use, and print QEMU's path
-    Prepare(ImageOptions),
+    /// Build QEMU, the guest image and kernels now rather than on first use, and print QEMU's path
+    Prepare(SoftwareOptions),
     /// Say what is installed, what is missing and how to get it
     Doctor,
-}
-
-#[derive(Args)]
-struct ImageOptions {
-    /// More Debian packages for the guest image
-    #[arg(long, value_name = "PKG,…", value_delimiter = ',')]
-    install: Vec<Package>,
 }
 
 pub fn main() -> ExitCode {
@@ -70,15 +65,17 @@ pub fn main() -> ExitCode {
     };
     result.unwrap_or_else(|error| {
         log::error!("{error:#}");
-        ExitCode::from(CANNOT_RUN)
+        ExitCode::from(if error.is::<BadInput>() {
+            BAD_USAGE
+        } else {
+            CANNOT_RUN
+        })
     })
 }
 
-fn prepare(options: &ImageOptions) -> Result<ExitCode> {
-    let cache = Cache::of_user()?;
-    let qemu = Qemu::find_or_build(&cache)?;
-    Image::get_or_build(&cache, &options.install)?;
-    writeln!(io::stdout(), "{}", qemu.path().display())?;
+fn prepare(options: &SoftwareOptions) -> Result<ExitCode> {
+    let prepared = options.prepare(&Cache::of_user()?, options.nodes_named())?;
+    writeln!(io::stdout(), "{}", prepared.qemu.path().display())?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -1,5 +1,6 @@
 //! `hcasim run`.
 
+use std::collections::HashMap;
 use std::env;
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Read};
@@ -10,8 +11,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 
-use super::{CANNOT_RUN, FabricOptions, ImageOptions, refuse};
-use crate::vm::{self, Accel, Cache, Guests, Image, Job, Outcome, Qemu, Share};
+use super::software::{PerNode, Prepared, any_path, per_node, require_node};
+use super::{CANNOT_RUN, FabricOptions, SoftwareOptions, refuse};
+use crate::vm::{self, Accel, Cache, GdbSocket, Guests, Job, Outcome, Share};
 
 /// The kernel silently cuts its command line at 2048 bytes, and hcasim needs some of them.
 const LONGEST_APPEND: usize = 1800;
@@ -23,6 +25,8 @@ Examples:
   hcasim run -- ibstat
   hcasim run -n 4 --timeout 600 -- ./test.sh
   hcasim run --append mlx4_core.msi_x=0
+  hcasim run --kernel node1=6.1 -- ./test.sh
+  git bisect run hcasim run --kernel . --build -- ./test.sh
 
 Exit status:
   the first non-zero status of CMD, or
@@ -50,7 +54,19 @@ pub struct Options {
     append: Vec<String>,
 
     #[command(flatten)]
-    image: ImageOptions,
+    software: SoftwareOptions,
+
+    /// Look for leaked kernel memory when CMD has ended; needs a kernel with kmemleak
+    #[arg(long)]
+    kmemleak: bool,
+
+    /// Let gdb attach to node 0, or to the named node, on this unix socket; may be repeated
+    #[arg(long, value_name = "[nodeN=]SOCKET", value_parser = per_node(any_path))]
+    gdb: Vec<PerNode<PathBuf>>,
+
+    /// Hold the nodes that --gdb names before their first instruction, until gdb continues them
+    #[arg(long, requires = "gdb")]
+    gdb_wait: bool,
 
     /// Give up this long after the guests are started
     #[arg(long, value_name = "SECS", value_parser = value_parser!(u64).range(1..))]
@@ -97,15 +113,26 @@ pub fn run(options: Options) -> Result<ExitCode> {
     let job = job(options.command)?;
 
     let cache = Cache::of_user()?;
-    let qemu = Qemu::find_or_build(&cache)?;
-    let image = Image::get_or_build(&cache, &options.image.install)?;
+    let nodes = options.fabric.nodes.into();
+    let gdb_paths = gdb_paths(&options.gdb, nodes);
+    let Prepared {
+        qemu,
+        image,
+        software,
+    } = options.software.prepare(&cache, nodes)?;
+    let gdb = gdb_paths
+        .into_iter()
+        .map(|(node, path)| Ok((node, GdbSocket::bind(path, options.gdb_wait)?)));
     let guests = Guests {
-        nodes: options.fabric.nodes.into(),
+        nodes,
         accel: options
             .accel
             .map_or_else(|| Accel::detect(&cache, &qemu, &image), Ok)?,
         qemu,
         image,
+        software,
+        kmemleak: options.kmemleak,
+        gdb: gdb.collect::<Result<_>>()?,
         memory_mib: options.memory,
         cpus: options.cpus,
         append,
@@ -128,6 +155,18 @@ pub fn run(options: Options) -> Result<ExitCode> {
             Outcome::Signalled(signal) => 128 + signal,
         },
     ))
+}
+
+fn gdb_paths(options: &[PerNode<PathBuf>], nodes: usize) -> HashMap<usize, &PathBuf> {
+    let mut paths = HashMap::new();
+    for option in options {
+        let node = option.node.unwrap_or(0).into();
+        require_node("--gdb", node, nodes);
+        if paths.insert(node, &option.value).is_some() {
+            refuse(format_args!("--gdb gives node{node} two sockets"));
+        }
+    }
+    paths
 }
 
 fn job(command: Vec<OsString>) -> Result<Job> {

@@ -1,7 +1,9 @@
 //! Things that are slow to build, kept under a name that is a hash of what they are built from.
 
 use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use include_dir::{Dir, DirEntry};
@@ -48,6 +50,26 @@ pub fn contents<'a>(dir: &'a Dir<'a>) -> Vec<&'a [u8]> {
     dir.entries().iter().flat_map(of_entry).collect()
 }
 
+/// A hash of the names and contents of `files`, wherever they are, as an input to [`Cache::entry`].
+pub fn digest(files: &[PathBuf]) -> Result<Vec<u8>> {
+    let mut hash = Sha256::new();
+    for path in files {
+        let mut add = || -> std::io::Result<()> {
+            let file = File::open(path)?;
+            hash.update(path.file_name().unwrap_or_default().as_encoded_bytes());
+            hash.update(file.metadata()?.len().to_be_bytes());
+            let mut reader = BufReader::with_capacity(1 << 20, file);
+            while let length @ 1.. = reader.fill_buf()?.len() {
+                hash.update(reader.buffer());
+                reader.consume(length);
+            }
+            Ok(())
+        };
+        add().with_context(|| format!("cannot read {}", path.display()))?;
+    }
+    Ok(hash.finalize().to_vec())
+}
+
 /// A directory that either is complete or does not exist.
 pub struct Entry {
     root: PathBuf,
@@ -85,6 +107,53 @@ impl Entry {
             fs::rename(partial.keep(), self.path())?;
         }
         Ok(self.path())
+    }
+
+    /// As [`Self::get_or_build`], for a kind of entry that goes once it has been unused for `keep`.
+    pub fn get_or_build_for(
+        &self,
+        keep: Duration,
+        build: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<PathBuf> {
+        // If this fails, the entry is not built yet, or the cache is one that nobody changes.
+        let _ = self.lock_quietly().and_then(|_lock| {
+            File::open(self.path())?.set_modified(SystemTime::now())?;
+            Ok(())
+        });
+        self.get_or_build(|out| {
+            self.remove_idle_siblings(keep)?;
+            build(out)
+        })
+    }
+
+    fn remove_idle_siblings(&self, keep: Duration) -> Result<()> {
+        let kind = |name: &str| name.rsplit_once('-').map(|(kind, _)| kind.to_owned());
+        for sibling in fs::read_dir(&self.root)? {
+            let sibling = Self {
+                root: self.root.clone(),
+                name: sibling?.file_name().to_string_lossy().into_owned(),
+            };
+            let is_idle = || {
+                let used = sibling.path().metadata().and_then(|dir| dir.modified());
+                used.is_ok_and(|used| used.elapsed().is_ok_and(|idle| idle > keep))
+            };
+            if kind(&sibling.name) == kind(&self.name)
+                && sibling.path().is_dir()
+                && is_idle()
+                && let Ok(_lock) = sibling.lock_quietly()
+                && is_idle()
+            {
+                // It leaves its name in one step, so that half of it is never taken for the whole.
+                let bin = tempfile::tempdir_in(&self.root)?;
+                fs::rename(sibling.path(), bin.path().join("idle"))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn lock_quietly(&self) -> Result<Flock<File>> {
+        let file = File::create(self.root.join(format!("{}.lock", self.name)))?;
+        Flock::lock(file, FlockArg::LockExclusiveNonblock).map_err(|(_, errno)| errno.into())
     }
 
     fn lock(&self) -> Result<Flock<File>> {
@@ -151,6 +220,25 @@ mod tests {
         fs::create_dir_all(&leftover).unwrap();
         entry.get_or_build(|_| Ok(())).unwrap();
         assert!(!leftover.exists());
+    }
+
+    #[test]
+    fn a_build_removes_idle_entries_of_its_own_kind() {
+        let (_dir, cache) = cache();
+        let keep = Duration::from_secs(3600);
+        let [idle, used, other] = [("x", "1"), ("x", "2"), ("x-y", "3")].map(|(kind, input)| {
+            let entry = cache.entry(kind, [input]);
+            let dir = File::open(entry.get_or_build(|_| Ok(())).unwrap()).unwrap();
+            dir.set_modified(SystemTime::now() - 2 * keep).unwrap();
+            entry
+        });
+        for entry in [&used, &cache.entry("x", ["4"])] {
+            entry.get_or_build_for(keep, |_| Ok(())).unwrap();
+        }
+        assert_eq!(
+            [idle, used, other].map(|e| e.is_built()),
+            [false, true, true]
+        );
     }
 
     #[test]

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 const LOG_LIMIT: usize = 4 << 20;
 /// Some splats have no last line to know them by.
-const LONGEST_SPLAT: usize = 150;
+const LONGEST_SPLAT: usize = 300;
 
-const SPLAT_OPENINGS: [&str; 8] = [
+const SPLAT_OPENINGS: [&str; 12] = [
     "WARNING:",
     "BUG:",
     "kernel BUG at",
@@ -15,7 +15,16 @@ const SPLAT_OPENINGS: [&str; 8] = [
     "general protection fault",
     "UBSAN:",
     "Kernel panic",
+    // SLUB's checks, and those reports of lockdep that have no WARNING.
+    "BUG ",
+    "[ BUG:",
+    "INFO: trying to register non-static key",
+    "turning off the locking correctness validator",
 ];
+/// A WARNING's message, such as that of DMA API debugging, comes between this and its opening.
+const PREAMBLE: &str = "------------[ cut here ]";
+/// A KASAN report ends with a row of this many `=`. Those in lockdep's are shorter.
+const KASAN_RULE: usize = 66;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Line {
@@ -46,8 +55,12 @@ impl Console {
         {
             self.splat_lines_left = LONGEST_SPLAT;
             Line::SplatOpening
+        } else if message.starts_with(PREAMBLE) {
+            self.splat_lines_left = LONGEST_SPLAT;
+            Line::SplatBody
         } else if self.splat_lines_left > 0 {
-            let is_last = message.starts_with("---[ end trace");
+            let is_last = message.starts_with("---[ end trace")
+                || message.len() == KASAN_RULE && message.bytes().all(|byte| byte == b'=');
             self.splat_lines_left = if is_last {
                 0
             } else {
@@ -107,6 +120,29 @@ mod tests {
         ] {
             assert_eq!(Console::default().push(line), want, "{line}");
         }
+    }
+
+    #[test]
+    fn every_checker_opens_a_splat() {
+        for message in [
+            "WARNING: possible circular locking dependency detected",
+            "[ BUG: Invalid wait context ]",
+            "INFO: trying to register non-static key.",
+            "BUG: sleeping function called from invalid context at mm/slab.h:1",
+            "BUG kmalloc-64 (Not tainted): Poison overwritten",
+            "UBSAN: shift-out-of-bounds in log2.h:57:13",
+        ] {
+            let line = format!("[    4.1] {message}");
+            assert_eq!(Console::default().push(&line), Line::SplatOpening, "{line}");
+        }
+    }
+
+    #[test]
+    fn a_warning_includes_the_message_before_it() {
+        let mut console = Console::default();
+        console.push("[ 1.0] ------------[ cut here ]------------");
+        let message = "[ 1.0] DMA-API: device driver tries to free DMA memory it has not allocated";
+        assert_eq!(console.push(message), Line::SplatBody);
     }
 
     #[test]

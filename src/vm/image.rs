@@ -5,11 +5,11 @@ use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use include_dir::{Dir, include_dir};
 
 use super::cache::{self, Cache, Entry};
-use super::process::run_script;
+use super::process::{require_tools, run_script};
 
 static BASE: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/src/vm/image");
 static LAYER: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/src/vm/layer");
@@ -61,7 +61,7 @@ impl Image {
     pub fn get_or_build(cache: &Cache, extra: &[Package]) -> Result<Self> {
         let base = base_entry(cache)
             .get_or_build(|out| {
-                require_tools()?;
+                require_tools(&IMAGE_TOOLS)?;
                 log::info!("building the guest image; this is done once, and takes a few minutes");
                 run_script(&BASE, "base.sh", &[out.as_os_str()])
             })
@@ -89,7 +89,7 @@ impl Image {
         let layer = cache
             .entry("layer", inputs)
             .get_or_build(|out| {
-                require_tools()?;
+                require_tools(&IMAGE_TOOLS)?;
                 log::info!("adding {list} to the guest image; this is done once");
                 let mut args = vec![out.as_os_str(), base.as_os_str()];
                 args.extend(names.iter().map(OsStr::new));
@@ -103,16 +103,6 @@ impl Image {
 
 fn base_entry(cache: &Cache) -> Entry {
     cache.entry("image", cache::contents(&BASE))
-}
-
-fn require_tools() -> Result<()> {
-    for (tool, package) in IMAGE_TOOLS {
-        ensure!(
-            which::which(tool).is_ok(),
-            "{tool} is not installed; run `sudo apt-get install {package}`"
-        );
-    }
-    Ok(())
 }
 
 #[cfg(test)]

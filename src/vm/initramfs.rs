@@ -1,7 +1,7 @@
 //! Each node's initramfs: Debian's boot files, hcasim's guest scripts and the node's settings.
 
 use std::ffi::OsString;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 
@@ -17,9 +17,10 @@ const PROGRAM: u32 = 0o100_755;
 const DATA: u32 = 0o100_644;
 
 /// `init` copies `overlay` over the root file system.
-const DIRECTORIES: [&str; 9] = [
+const DIRECTORIES: [&str; 10] = [
     "run",
     "run/hcasim",
+    "run/hcasim/modules",
     "overlay",
     "overlay/etc",
     "overlay/usr",
@@ -29,7 +30,7 @@ const DIRECTORIES: [&str; 9] = [
     "overlay/usr/local/lib/hcasim",
 ];
 
-const SCRIPTS: [(&str, &str); 8] = [
+const SCRIPTS: [(&str, &str); 10] = [
     ("init", include_str!("guest/init")),
     (
         "overlay/usr/local/bin/hcasim-ctl",
@@ -42,6 +43,14 @@ const SCRIPTS: [(&str, &str); 8] = [
     (
         "overlay/usr/local/bin/hcasim-wait-port",
         include_str!("guest/bin/hcasim-wait-port"),
+    ),
+    (
+        "overlay/usr/local/bin/hcasim-kmemleak",
+        include_str!("guest/bin/hcasim-kmemleak"),
+    ),
+    (
+        "overlay/usr/local/lib/hcasim/replace-modules",
+        include_str!("guest/lib/replace-modules"),
     ),
     (
         "overlay/usr/local/bin/reboot",
@@ -100,6 +109,22 @@ pub fn build(guests: &Guests, node: usize, drain_mark: &str) -> Result<File> {
         config(guests, node, drain_mark).as_bytes(),
     )?;
 
+    let software = &guests.software[node];
+    if let Some(dir) = &software.kernel.early_modules {
+        for file in fs::read_dir(dir)? {
+            let file = file?;
+            let path = format!("modules/{}", file.file_name().display());
+            add(&path, DATA, &fs::read(file.path())?)?;
+        }
+    }
+    let mut list = String::new();
+    for module in &software.modules {
+        let path = format!("run/hcasim/modules/{}.ko", module.name);
+        add(&path, DATA, &module.contents)?;
+        list += &format!("{} {}\n", module.name, module.depends);
+    }
+    add("run/hcasim/modules/list", DATA, list.as_bytes())?;
+
     // The user's text travels as data, each piece ended by a NUL, and no shell parses it.
     let terminated = |text: &[u8]| [text, b"\0"].concat();
     let argv = argv(&guests.job, node);
@@ -143,6 +168,7 @@ fn config(guests: &Guests, node: usize, drain_mark: &str) -> String {
          ib_address={ib}/{PREFIX_LENGTH}\n\
          ib_port={port}\n\
          load_driver={load_driver}\n\
+         kmemleak={kmemleak}\n\
          subnet_manager={subnet_manager}\n\
          mode={mode}\n\
          drain_mark={drain_mark}\n",
@@ -151,6 +177,7 @@ fn config(guests: &Guests, node: usize, drain_mark: &str) -> String {
         management = network::management_address(node),
         ib = network::ib_address(node),
         load_driver = if guests.load_driver { "yes" } else { "no" },
+        kmemleak = if guests.kmemleak { "yes" } else { "no" },
         mode = if guests.job.has_terminal(node) {
             "terminal"
         } else {

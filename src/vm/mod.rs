@@ -4,23 +4,38 @@ mod accel;
 mod cache;
 mod console;
 mod ctl;
+mod gdb;
 mod image;
 mod initramfs;
+mod kernel;
 mod network;
 mod node;
 mod output;
 mod process;
 mod protocol;
 mod qemu;
+mod rdma_core;
 mod roster;
 mod run;
 mod share;
+mod software;
+mod symbols;
 mod terminal;
 
 pub use accel::Accel;
 pub use cache::Cache;
+pub use gdb::GdbSocket;
 pub use image::{IMAGE_TOOLS, Image, Package};
+pub use kernel::{KERNEL_TOOLS, Source};
+pub use process::find_tool;
 pub use qemu::{Qemu, card_arguments};
+pub use rdma_core::RdmaCore;
 pub use roster::Outcome;
 pub use run::{Guests, Job, SubnetManager, run};
 pub use share::Share;
+pub use software::{Choice, Kernels, Software};
+
+/// A fault in a file that the user named, which is bad usage and no failure of hcasim's.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadInput(String);

@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Command, ExitStatus};
-use std::sync::mpsc::SyncSender;
+use std::sync::mpsc::{self, SyncSender};
 use std::thread;
 
 use anyhow::{Context, Result};
@@ -14,13 +14,17 @@ use nix::sys::socket::{MsgFlags, send};
 use super::output::{self, Relay};
 use super::process::Tethered;
 use super::protocol::{Order, Report};
-use super::{Guests, card_arguments, initramfs, network, qemu};
+use super::symbols::Symboliser;
+use super::{GdbSocket, Guests, card_arguments, initramfs, network, qemu};
 
 /// `loglevel` lets splats through, and little else. An oops ends the node, where it would leave a
 /// command hanging. The timer check and the TSC watchdog misfire on a busy host. The rest is
 /// for speed.
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=5 printk.time=1 oops=panic no_timer_check \
                                 tsc=reliable mitigations=off cryptomgr.notests noreplace-smp";
+
+/// Lines.
+const CONSOLE_BACKLOG: usize = 4096;
 
 #[derive(Debug)]
 pub enum Event {
@@ -53,8 +57,15 @@ impl Node {
         let mark = output::new_drain_mark();
         let mut machine = Machine::new(guests);
         machine.add("-name", format!("node{index}"));
-        machine.boot(guests, initramfs::build(guests, index, &mark)?.into());
-        machine.add_storage(guests);
+        machine.boot(
+            guests,
+            index,
+            initramfs::build(guests, index, &mark)?.into(),
+        );
+        machine.add_storage(guests, index);
+        if let Some(socket) = guests.gdb.get(&index) {
+            machine.add_gdb(socket)?;
+        }
         machine.add_nic(index, cable);
         let console = machine.add_stream("console", "isa-serial")?;
         machine.add("-device", "virtio-serial-pci,max_ports=5");
@@ -79,11 +90,19 @@ impl Node {
             String::new()
         };
         let reports = control.try_clone()?;
+        let debug_files = guests.software[index].debug_files();
         thread::spawn(move || {
             thread::scope(|scope| {
                 scope.spawn(|| relay(stdout, io::stdout(), &prefix, &mark, &notify));
                 scope.spawn(|| relay(stderr, io::stderr(), &prefix, &mark, &notify));
-                scope.spawn(|| output::lines(console).map(Event::Console).for_each(&notify));
+                // A guest drops what its console does not take at once, and symbolising is slow.
+                let (queue, lines) = mpsc::sync_channel(CONSOLE_BACKLOG);
+                scope.spawn(move || output::lines(console).try_for_each(|line| queue.send(line)));
+                scope.spawn(|| {
+                    let mut symboliser = Symboliser::new(debug_files);
+                    let lines = lines.into_iter().map(|line| symboliser.annotate(line));
+                    lines.map(Event::Console).for_each(&notify);
+                });
                 scope.spawn(|| {
                     output::lines(complaints).for_each(|line| log::warn!("node{index}: {line}"));
                 });
@@ -153,15 +172,31 @@ impl Machine {
         number
     }
 
-    fn boot(&mut self, guests: &Guests, initramfs: OwnedFd) {
+    fn boot(&mut self, guests: &Guests, node: usize, initramfs: OwnedFd) {
         let initramfs = self.inherit(initramfs);
-        self.add("-kernel", &guests.image.kernel);
+        self.add("-kernel", &guests.software[node].kernel.image);
         self.add("-initrd", format!("/proc/self/fd/{initramfs}"));
-        self.add("-append", format!("{KERNEL_ARGUMENTS} {}", guests.append));
+        let mut arguments = vec![KERNEL_ARGUMENTS];
+        arguments.extend(guests.kmemleak.then_some("kmemleak=on"));
+        // gdb takes the kernel's addresses from vmlinux.
+        arguments.extend(guests.gdb.contains_key(&node).then_some("nokaslr"));
+        arguments.push(&guests.append);
+        self.add("-append", arguments.join(" "));
     }
 
-    fn add_storage(&mut self, guests: &Guests) {
-        for (number, disk) in guests.image.disks.iter().enumerate() {
+    fn add_gdb(&mut self, socket: &GdbSocket) -> io::Result<()> {
+        let listener = self.inherit(socket.handle()?);
+        self.add(
+            "-chardev",
+            format!("socket,id=gdb,fd={listener},server=on,wait=off"),
+        );
+        self.add("-gdb", "chardev:gdb");
+        self.command.args(socket.wait.then_some("-S"));
+        Ok(())
+    }
+
+    fn add_storage(&mut self, guests: &Guests, node: usize) {
+        for (number, disk) in guests.software[node].disks.iter().enumerate() {
             let drive = format!("if=none,id=disk{number},format=raw,readonly=on,file=");
             self.add("-drive", qemu::option(&drive, disk.as_os_str()));
             self.add("-device", format!("virtio-blk-pci,drive=disk{number}"));

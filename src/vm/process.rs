@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -47,17 +48,51 @@ pub fn run_script(files: &Dir<'_>, script: &str, args: &[&OsStr]) -> Result<()> 
     let dir = tempfile::tempdir()?;
     files.extract(dir.path())?;
     let mut command = Command::new("bash");
-    command
-        .arg(dir.path().join(script))
-        .args(args)
-        .stdin(Stdio::null())
-        .stdout(io::stderr());
+    command.arg(dir.path().join(script)).args(args);
+    run_to_end(command, script)
+}
+
+/// Runs `command`, which messages call `name`, with its progress on standard error.
+pub fn run_to_end(mut command: Command, name: &str) -> Result<()> {
+    command.stdin(Stdio::null()).stdout(io::stderr());
     tether(&mut command, Signal::SIGTERM, Vec::new());
-    let status = command.status().context("cannot start bash")?;
+    let status = command
+        .status()
+        .with_context(|| format!("cannot start {}", command.get_program().display()))?;
     ensure!(
         status.success(),
-        "{script} failed ({status}); its messages are above"
+        "{name} failed ({status}); its messages are above"
     );
+    Ok(())
+}
+
+/// What a short-lived tool prints. If it fails, the error has its complaint.
+pub fn output_of(command: &mut Command) -> Result<String> {
+    let name = command.get_program().display().to_string();
+    let output =
+        (command.env("LC_ALL", "C").output()).with_context(|| format!("cannot start {name}"))?;
+    ensure!(
+        output.status.success(),
+        "{name} failed: {}",
+        String::from_utf8_lossy(output.stderr.trim_ascii())
+    );
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// Looks in `sbin` too, which Debian leaves out of an ordinary user's `PATH`.
+pub fn find_tool(name: &str) -> Option<PathBuf> {
+    let in_sbin = |_| which::which_in(name, Some("/usr/sbin:/sbin"), "/");
+    which::which(name).or_else(in_sbin).ok()
+}
+
+/// `tools` are programs, each with its Debian package.
+pub fn require_tools(tools: &[(&str, &str)]) -> Result<()> {
+    for (tool, package) in tools {
+        ensure!(
+            find_tool(tool).is_some(),
+            "{tool} is not installed; run `sudo apt-get install {package}`"
+        );
+    }
     Ok(())
 }
 

@@ -1,8 +1,10 @@
 //! Running a job on a fabric's guests, from their boot to their end.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
@@ -21,7 +23,7 @@ use super::network::Switch;
 use super::node::{Event, Node};
 use super::protocol::{Order, Report};
 use super::roster::{Outcome, Roster};
-use super::{Accel, Image, Qemu, Share, terminal};
+use super::{Accel, GdbSocket, Image, Qemu, Share, Software, terminal};
 
 /// How often deadlines and the daemon's health are looked at.
 const TICK: Duration = Duration::from_millis(250);
@@ -59,6 +61,12 @@ pub struct Guests {
     pub qemu: Qemu,
     pub accel: Accel,
     pub image: Image,
+    /// For each node.
+    pub software: Vec<Arc<Software>>,
+    /// Each node looks for leaks when its command has ended.
+    pub kmemleak: bool,
+    /// By node.
+    pub gdb: HashMap<usize, GdbSocket>,
     pub memory_mib: u64,
     pub cpus: u8,
     pub append: String,
@@ -93,7 +101,7 @@ pub fn run(fabric: Fabric, guests: &Guests, logs: &Path) -> Result<Outcome> {
         present: guests.nodes,
         terminal: None,
     };
-    supervisor.supervise(&daemon, guests.timeout)?;
+    supervisor.supervise(&daemon, guests)?;
     supervisor.end_nodes()?;
     if let Err(error) = daemon.stop() {
         log::error!("the fabric failed: {error:#}");
@@ -164,7 +172,7 @@ struct Supervisor {
 }
 
 impl Supervisor {
-    fn supervise(&mut self, daemon: &Daemon, timeout: Option<Duration>) -> Result<()> {
+    fn supervise(&mut self, daemon: &Daemon, guests: &Guests) -> Result<()> {
         let boot_limit = BOOT_LIMIT + BOOT_LIMIT_PER_NODE * u32::try_from(self.nodes.len())?;
         let began = Instant::now();
         let mut all_were_up = began;
@@ -176,12 +184,14 @@ impl Supervisor {
             if !daemon.is_running() {
                 self.roster.abort(Outcome::Broken);
             }
-            if let Some(timeout) = timeout.filter(|&timeout| began.elapsed() >= timeout) {
+            if let Some(timeout) = guests.timeout.filter(|&timeout| began.elapsed() >= timeout) {
                 log::error!("timed out after {} s", timeout.as_secs());
                 self.roster.abort(Outcome::TimedOut);
             }
             match self.roster.awaited() {
                 None => all_were_up = Instant::now(),
+                // A debugger may hold a guest for as long as it likes.
+                Some(_) if !guests.gdb.is_empty() => {}
                 Some((node, outcome)) if all_were_up.elapsed() >= boot_limit => {
                     log::error!("node{node} did not come up in {} s", boot_limit.as_secs());
                     self.roster.abort(outcome);

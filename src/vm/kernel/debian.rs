@@ -1,0 +1,215 @@
+//! The kernels that Debian's archive has on offer.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fmt;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use regex::Regex;
+
+use super::SCRIPTS;
+use crate::vm::Cache;
+use crate::vm::process::run_script;
+
+/// How old the list of offers may be when it has the answer, and when it does not.
+const FRESH: Duration = Duration::from_secs(24 * 3600);
+const FRESH_FOR_A_MISS: Duration = Duration::from_secs(600);
+
+/// An upstream version such as 6.12.100, or with two numbers a series.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(Vec<u32>);
+
+impl Version {
+    pub fn parse(text: &str) -> Option<Self> {
+        let numbers = text.split('.').map(|number| number.parse().ok());
+        let numbers: Vec<u32> = numbers.collect::<Option<_>>()?;
+        matches!(numbers.len(), 2 | 3).then_some(Self(numbers))
+    }
+
+    pub fn is_series(&self) -> bool {
+        self.0.len() == 2
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&Vec::from_iter(self.0.iter().map(u32::to_string)).join("."))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Download {
+    address: String,
+    sha256: String,
+}
+
+/// The packages that make up one kernel.
+#[derive(Debug)]
+pub struct Offer {
+    pub version: Version,
+    packages: Vec<Download>,
+}
+
+impl Offer {
+    /// The offer of this version, or the newest of this series.
+    pub fn find(cache: &Cache, wanted: &Version) -> Result<Self> {
+        let mut offers = Offers::get(cache, FRESH)?;
+        if offers.newest(wanted).is_none() {
+            offers = Offers::get(cache, FRESH_FOR_A_MISS)?;
+        }
+        let Some(offer) = offers.newest(wanted) else {
+            bail!("Debian does not offer it. It has:{offers}");
+        };
+        Ok(offer)
+    }
+
+    pub fn download(&self, dir: &Path) -> Result<Vec<PathBuf>> {
+        let files = Vec::from_iter((0..self.packages.len()).map(|n| dir.join(format!("{n}.deb"))));
+        let mut args = Vec::<OsString>::new();
+        for (package, file) in self.packages.iter().zip(&files) {
+            let hash = format!("SHA256:{}", package.sha256);
+            args.extend([(&package.address).into(), file.into(), hash.into()]);
+        }
+        let args = Vec::from_iter(args.iter().map(OsString::as_os_str));
+        run_script(&SCRIPTS, "download.sh", &args)?;
+        Ok(files)
+    }
+}
+
+struct Offers(BTreeMap<Version, Vec<Download>>);
+
+impl Offers {
+    fn get(cache: &Cache, longest_age: Duration) -> Result<Self> {
+        let list = cache.root().join("debian-kernels");
+        let age = list.metadata().and_then(|list| list.modified()).ok();
+        let age = age.map(|written| written.elapsed().unwrap_or_default());
+        if age.is_none_or(|age| age > longest_age) {
+            match Self::fetch(cache, &list) {
+                Err(error) if age.is_some() => log::warn!("{error:#}; using an older list"),
+                result => result?,
+            }
+        }
+        Ok(Self::parse(&fs::read_to_string(list)?))
+    }
+
+    fn fetch(cache: &Cache, list: &Path) -> Result<()> {
+        log::info!("reading Debian's list of kernels");
+        fs::create_dir_all(cache.root())?;
+        let new = tempfile::NamedTempFile::new_in(cache.root())?;
+        run_script(&SCRIPTS, "offers.sh", &[new.path().as_os_str()])
+            .context("cannot read Debian's list of kernels")?;
+        new.persist(list)?;
+        Ok(())
+    }
+
+    /// Reads what `offers.sh` writes. A kernel is one `linux-image` package, or from 6.19 on three
+    /// others. Where there are several builds of a version, the last counts.
+    fn parse(list: &str) -> Self {
+        let kernel_package = Regex::new(concat!(
+            r"^linux-(image|base|modules|binary)(?:-unsigned)?-",
+            r"(\d+\.\d+\.\d+(?:-\d+|\+[a-z0-9.+]+)?)-amd64(?:-unsigned)?$"
+        ))
+        .expect("the pattern is valid");
+        let mut parts = BTreeMap::new();
+        let mut offers = BTreeMap::new();
+        for line in list.lines() {
+            let [build, name, address, sha256, ref depends @ ..] =
+                Vec::from_iter(line.split(' '))[..]
+            else {
+                continue;
+            };
+            let version = build.split(['-', '~']).next().and_then(Version::parse);
+            let (Some(version), Some(name)) = (version, kernel_package.captures(name)) else {
+                continue;
+            };
+            let (_, [part, release]) = name.extract();
+            let download = Download {
+                address: address.to_owned(),
+                sha256: sha256.to_owned(),
+            };
+            if part != "image" {
+                parts.insert((build, release, part), download);
+                let all = ["base", "binary", "modules"]
+                    .iter()
+                    .map(|&part| parts.get(&(build, release, part)).cloned());
+                offers.extend(all.collect::<Option<_>>().map(|all| (version, all)));
+            } else if !depends.iter().any(|on| on.starts_with("linux-modules-")) {
+                offers.insert(version, vec![download]);
+            }
+        }
+        Self(offers)
+    }
+
+    fn newest(&self, wanted: &Version) -> Option<Offer> {
+        let mut offers = self.0.iter();
+        let (version, packages) = offers.rfind(|(version, _)| version.0.starts_with(&wanted.0))?;
+        Some(Offer {
+            version: version.clone(),
+            packages: packages.clone(),
+        })
+    }
+}
+
+/// A line for each series.
+impl fmt::Display for Offers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let versions = Vec::from_iter(self.0.keys());
+        for series in versions.chunk_by(|a, b| a.0[..2] == b.0[..2]) {
+            f.write_str("\n ")?;
+            series
+                .iter()
+                .try_for_each(|version| write!(f, " {version}"))?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIST: &str = "\
+6.1.176-1 linux-image-6.1.0-50-amd64 old 0 Depends: kmod
+6.12.95-1 linux-image-6.12.95+deb13-amd64 95 0 Depends: kmod
+6.12.100-1~deb12u1 linux-image-6.12.100+deb12-amd64 backport 0 Depends: kmod
+6.12.100-1 linux-image-6.12.100+deb13-amd64-unsigned 100 0 Depends: kmod
+6.12.100-1 linux-image-6.12.100+deb13-amd64-dbg debug 0
+6.12.100-1 linux-image-6.12.100+deb13-cloud-amd64 cloud 0 Depends: kmod
+6.12.122-1 linux-image-6.12-amd64 meta 0 Depends: linux-image-6.12.122+deb12-amd64
+7.0.4-1 linux-binary-7.0.4+deb13-amd64 alone 0
+7.0.4-1 linux-image-7.0.4+deb13-amd64 meta 0 Depends: linux-modules-7.0.4+deb13-amd64 (= 7.0.4-1)
+7.3.8-1 linux-base-7.3.8+deb13-amd64 base 0
+7.3.8-1 linux-binary-unsigned-7.3.8+deb13-amd64 binary 0
+7.3.8-1 linux-modules-7.3.8+deb13-amd64 modules 0
+";
+
+    #[test]
+    fn a_version_or_series_gives_the_packages_of_one_whole_kernel() {
+        let offers = Offers::parse(LIST);
+        for (wanted, packages) in [
+            ("6.1", "old"),
+            ("6.1.176", "old"),
+            ("6.1.17", ""),
+            ("6.12", "100"),
+            ("6.12.95", "95"),
+            ("7.0", ""),
+            ("7.3", "base binary modules"),
+        ] {
+            let offer = offers.newest(&Version::parse(wanted).unwrap());
+            let found = offer.into_iter().flat_map(|offer| offer.packages);
+            let found = Vec::from_iter(found.map(|package| package.address));
+            assert_eq!(found.join(" "), packages, "{wanted}");
+        }
+    }
+
+    #[test]
+    fn offers_are_listed_by_series() {
+        assert_eq!(
+            Offers::parse(LIST).to_string(),
+            "\n  6.1.176\n  6.12.95 6.12.100\n  7.3.8"
+        );
+    }
+}

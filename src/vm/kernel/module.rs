@@ -1,0 +1,119 @@
+//! A module that takes the place of a kernel's own.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{KERNEL_TOOLS, Kernel};
+use crate::vm::BadInput;
+use crate::vm::process::{find_tool, output_of, require_tools};
+
+const SIGNATURE_END: &[u8] = b"~Module signature appended~\n";
+
+#[derive(Clone)]
+pub struct Module {
+    pub(in crate::vm) name: String,
+    /// The modules that it needs, with spaces between.
+    pub(in crate::vm) depends: String,
+    /// What the guest gets.
+    pub(in crate::vm) contents: Vec<u8>,
+    pub(in crate::vm) path: PathBuf,
+    vermagic: String,
+}
+
+impl Module {
+    pub fn read(path: &Path) -> Result<Self> {
+        require_tools(&KERNEL_TOOLS)?;
+        Self::read_file(path).map_err(|error| {
+            BadInput(format!(
+                "cannot use the module {}: {error:#}",
+                path.display()
+            ))
+            .into()
+        })
+    }
+
+    fn read_file(path: &Path) -> Result<Self> {
+        let path = path.canonicalize()?;
+        ensure!(
+            path.is_file() && path.extension().is_some_and(|end| end == "ko"),
+            "give a file that ends in .ko; unpack one that is compressed"
+        );
+        let field = |name| modinfo(name, std::slice::from_ref(&path));
+        let (Ok(name), Ok(vermagic)) = (field("name"), field("vermagic")) else {
+            bail!("it is not a kernel module");
+        };
+        let depends = field("depends")?.replace(',', " ");
+        // modinfo gives the file's name too, in front of the module's.
+        let name = name.lines().last().unwrap_or_default().replace('-', "_");
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "_- ".contains(c);
+        ensure!(
+            !vermagic.is_empty() && !name.is_empty() && !name.contains(' '),
+            "it is not a kernel module"
+        );
+        ensure!(
+            name.chars().chain(depends.chars()).all(is_plain),
+            "its name or its dependencies are malformed"
+        );
+
+        // Debug information would fill a guest's memory, but stripping breaks a signature.
+        let mut contents = fs::read(&path)?;
+        if !contents.ends_with(SIGNATURE_END) {
+            let stripped = tempfile::NamedTempFile::new()?;
+            let mut strip = Command::new("strip");
+            output_of(
+                strip
+                    .args(["--strip-debug", "-o"])
+                    .args([stripped.path(), &path]),
+            )?;
+            contents = fs::read(&stripped)?;
+        }
+        Ok(Self {
+            name,
+            depends,
+            contents,
+            path,
+            vermagic,
+        })
+    }
+
+    pub fn require_fit(&self, kernel: &Kernel, node: usize) -> Result<()> {
+        if self.vermagic == kernel.vermagic {
+            return Ok(());
+        }
+        let message = format!(
+            "{} was built for another kernel: its vermagic is \"{}\", and that of node{node}'s \
+             kernel is \"{}\". Build it against that kernel, or name its own with --kernel",
+            self.path.display(),
+            self.vermagic,
+            kernel.vermagic
+        );
+        // A tree moves on under `git bisect`, to which bad usage would mean a bad commit.
+        ensure!(!kernel.is_from_tree, message);
+        bail!(BadInput(message))
+    }
+}
+
+/// Fails if one of a tree's modules is left from a build of another release.
+pub(super) fn require_release(modules: &[PathBuf], release: &str) -> Result<()> {
+    for some in modules.chunks(256) {
+        for (module, vermagic) in some.iter().zip(modinfo("vermagic", some)?.lines()) {
+            let theirs = vermagic.split(' ').next().unwrap_or_default();
+            ensure!(
+                theirs == release,
+                "its kernel is {release}, but {} was built for {theirs}; run make there, or add \
+                 --build",
+                module.display()
+            );
+        }
+    }
+    Ok(())
+}
+
+fn modinfo(field: &str, files: &[PathBuf]) -> Result<String> {
+    let mut command = Command::new(find_tool("modinfo").context("modinfo is not installed")?);
+    let text = output_of(command.args(["--field", field]).args(files))?;
+    Ok(text.trim().to_owned())
+}

@@ -1,0 +1,74 @@
+//! What `--kernel` can name.
+
+use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::debian::Version;
+use super::tree::Tree;
+
+const DEB_MAGIC: &[u8] = b"!<arch>\ndebian-binary";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    Debian(Version),
+    Package(PathBuf),
+    Tree(PathBuf),
+}
+
+impl Source {
+    pub fn parse(text: &Path) -> Result<Self> {
+        if let Some(version) = text.to_str().and_then(Version::parse) {
+            return Ok(Self::Debian(version));
+        }
+        ensure!(
+            text.exists(),
+            "there is no such file or directory, and it is not a version such as 6.12.100 or a \
+             series such as 6.1"
+        );
+        let path = path::absolute(text)?;
+        if path.is_dir() {
+            ensure!(
+                Tree::looks_like_one(&path),
+                "this directory is not a kernel tree; it has neither a .config nor a Kconfig"
+            );
+            return Ok(Self::Tree(path));
+        }
+        let mut head = Vec::new();
+        if path.is_file() {
+            let file = File::open(&path).context("cannot read it")?;
+            file.take(DEB_MAGIC.len() as u64).read_to_end(&mut head)?;
+        }
+        ensure!(
+            head == DEB_MAGIC,
+            "this file is not a Debian package; for a kernel that you built, name its build tree"
+        );
+        Ok(Self::Package(path))
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Debian(version) => version.fmt(f),
+            Self::Package(path) | Self::Tree(path) => path.display().fmt(f),
+        }
+    }
+}
+
+/// From 6.19 on, Debian splits a kernel in three. Any one of them stands for those beside it.
+pub(super) fn with_companions(package: &Path) -> Vec<PathBuf> {
+    const PARTS: [&str; 5] = ["base", "modules", "binary-unsigned", "binary", "image"];
+    let name = package.file_name().unwrap_or_default().to_string_lossy();
+    let tail = (PARTS.iter()).find_map(|part| name.strip_prefix(&format!("linux-{part}-")));
+    let beside = |part| Some(package.with_file_name(format!("linux-{part}-{}", tail?)));
+    if beside("modules").is_some_and(|modules| modules.exists()) {
+        let all = PARTS.into_iter().filter_map(beside);
+        all.filter(|file| file.exists()).collect()
+    } else {
+        vec![package.to_owned()]
+    }
+}
