@@ -13,10 +13,10 @@ const PERFTEST: [&str; 6] = [
 ];
 
 pub fn tests() -> Vec<Test> {
-    let mut tests = vec![Test::shared(
-        "verbs::rdma_moves_every_byte_and_no_other",
-        rdma_data,
-    )];
+    let mut tests = vec![
+        Test::shared("verbs::rdma_moves_every_byte_and_no_other", rdma_data),
+        Test::shared("verbs::every_operation_works_both_ways_at_once", both_ways),
+    ];
     for program in ["ibv_rc_pingpong", "ibv_ud_pingpong"] {
         for (mode, flags) in [("polling", "-c"), ("events", "-c -e")] {
             tests.push(Test::shared(
@@ -61,5 +61,12 @@ fn rdma_data(cluster: &Cluster) {
     cluster.compile("rdma_data");
     for output in cluster.pair("./rdma_data") {
         assert_has(&output, "intact up to 67108864 bytes");
+    }
+}
+
+fn both_ways(cluster: &Cluster) {
+    cluster.compile("both_ways");
+    for output in cluster.pair("./both_ways") {
+        assert_has(&output, "are intact");
     }
 }

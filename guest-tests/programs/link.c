@@ -6,6 +6,7 @@
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -15,7 +16,9 @@
 #define QUEUE_DEPTH 16
 /* Near the end of the 24 bits, so that every test crosses the wrap. */
 #define FIRST_PSN 0xffff00
-#define ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)
+#define ACCESS                                                                       \
+	(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | \
+	 IBV_ACCESS_REMOTE_ATOMIC)
 
 static void *need(void *object, const char *what)
 {
@@ -66,12 +69,30 @@ static uint64_t swap(const struct link *link, uint64_t value)
 	return value;
 }
 
+/* Addresses the peer by the GID of its IPv4 address, in the newest RoCE version that the port has. */
+static void route_by_gid(const struct link *link, int gids, struct ibv_ah_attr *path)
+{
+	struct ibv_gid_entry entry, best = { .gid_type = IBV_GID_TYPE_IB };
+
+	for (int index = 0; index < gids; index++)
+		if (!ibv_query_gid_ex(link->context, IB_PORT, index, &entry, 0) &&
+		    IN6_IS_ADDR_V4MAPPED((struct in6_addr *)&entry.gid) && entry.gid_type > best.gid_type)
+			best = entry;
+	if (best.gid_type == IBV_GID_TYPE_IB)
+		errx(1, "the port has no GID for an IPv4 address");
+	path->is_global = 1;
+	path->grh.sgid_index = best.gid_index;
+	path->grh.hop_limit = 64;
+	path->grh.dgid.global.interface_id = swap(link, best.gid.global.interface_id);
+}
+
 static void connect_qp(const struct link *link)
 {
 	struct ibv_port_attr port;
 
 	check(ibv_query_port(link->context, IB_PORT, &port), "ibv_query_port");
 	uint16_t peer_lid = swap(link, port.lid);
+	enum ibv_mtu peer_mtu = swap(link, port.active_mtu);
 	uint32_t peer_qpn = swap(link, link->qp->qp_num);
 	struct ibv_qp_attr attr = {
 		.port_num = IB_PORT,
@@ -89,6 +110,12 @@ static void connect_qp(const struct link *link)
 		.rnr_retry = 7,
 	};
 
+	if (port.link_layer == IBV_LINK_LAYER_ETHERNET) {
+		route_by_gid(link, port.gid_tbl_len, &attr.ah_attr);
+		attr.path_mtu = MIN(port.active_mtu, peer_mtu);
+		/* The peer may be Soft-RoCE on an emulated CPU, which is slow to answer. */
+		attr.timeout = 17;
+	}
 	attr.qp_state = IBV_QPS_INIT;
 	check(ibv_modify_qp(link->qp, &attr,
 			    IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS),
