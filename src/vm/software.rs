@@ -72,8 +72,7 @@ impl Software {
     ) -> Result<Self> {
         let mut modules = Vec::<Module>::new();
         for path in &choice.modules {
-            let module = Module::read(path)?;
-            module.require_fit(&kernel, node)?;
+            let module = Module::read(path, &kernel, node)?;
             ensure!(
                 modules.iter().all(|other| other.name != module.name),
                 BadInput(format!("node{node} is given {} twice", module.name))

@@ -24,15 +24,26 @@ pub struct Module {
 }
 
 impl Module {
-    pub fn read(path: &Path) -> Result<Self> {
+    /// Reads a module for `kernel`, which is that of `node`.
+    pub fn read(path: &Path, kernel: &Kernel, node: usize) -> Result<Self> {
         require_tools(&KERNEL_TOOLS)?;
-        Self::read_file(path).map_err(|error| {
-            BadInput(format!(
-                "cannot use the module {}: {error:#}",
-                path.display()
-            ))
-            .into()
-        })
+        let read = || {
+            let module = Self::read_file(path)?;
+            ensure!(
+                module.vermagic == kernel.vermagic,
+                "its vermagic is \"{}\", but that of node{node}'s kernel is \"{}\"; build it \
+                 against that kernel, or name its own with --kernel",
+                module.vermagic,
+                kernel.vermagic
+            );
+            Ok(module)
+        };
+        let module = read().with_context(|| format!("cannot use the module {}", path.display()));
+        // A tree moves on under `git bisect`, to which bad usage would mean a bad commit.
+        if kernel.is_from_tree {
+            return module;
+        }
+        Ok(module.map_err(|error| BadInput(format!("{error:#}")))?)
     }
 
     fn read_file(path: &Path) -> Result<Self> {
@@ -77,22 +88,6 @@ impl Module {
             path,
             vermagic,
         })
-    }
-
-    pub fn require_fit(&self, kernel: &Kernel, node: usize) -> Result<()> {
-        if self.vermagic == kernel.vermagic {
-            return Ok(());
-        }
-        let message = format!(
-            "{} was built for another kernel: its vermagic is \"{}\", and that of node{node}'s \
-             kernel is \"{}\". Build it against that kernel, or name its own with --kernel",
-            self.path.display(),
-            self.vermagic,
-            kernel.vermagic
-        );
-        // A tree moves on under `git bisect`, to which bad usage would mean a bad commit.
-        ensure!(!kernel.is_from_tree, message);
-        bail!(BadInput(message))
     }
 }
 
