@@ -4,9 +4,9 @@ export PATH := $(HOME)/.cargo/bin:$(PATH)
 
 HCASIM := target/release/hcasim
 RUFF := target/ruff/bin/ruff
-SCRIPTS = $(shell grep -rlE '^\#(!/.*sh$$| shellcheck shell=)' .ci guest-tests qemu src)
+SCRIPTS = $(shell grep -rlE '^\#(!/.*sh$$| shellcheck shell=)' .ci fixtures guest-tests qemu src)
 
-.PHONY: build run test test-full lint bench tools
+.PHONY: build run test test-full lint bench debug-kernel tools
 .NOTPARALLEL:
 
 build: tools
@@ -38,6 +38,10 @@ $(RUFF): | tools
 bench: build
 	@.ci/install-tools ibsim-utils opensm
 	cargo bench --locked --bench fabric --bench subnet
+
+debug-kernel:
+	@.ci/install-tools bc bison flex libelf-dev
+	fixtures/kernel/build.sh target/debug-kernel
 
 tools:
 	@.ci/install-tools
