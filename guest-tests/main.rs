@@ -5,6 +5,7 @@
 mod command;
 mod diags;
 mod harness;
+mod kernels;
 mod lifecycle;
 mod multicast;
 mod partitions;
@@ -33,6 +34,7 @@ fn main() -> std::process::ExitCode {
         partitions::tests,
         lifecycle::tests,
         command::tests,
+        kernels::tests,
         serve::tests,
     ];
     suite::run(topics.iter().flat_map(|tests| tests()).collect())

@@ -68,6 +68,46 @@ fn bad_usage_gives_2_with_the_cause_and_the_cure() {
 }
 
 #[test]
+fn a_kernel_or_a_build_that_is_none_gives_2() {
+    let dir = TempDir::new().unwrap();
+    fs::write(dir.path().join("bzImage"), "MZ").unwrap();
+    for (args, word) in [
+        ("--kernel 6.x", "a series such as 6.1"),
+        ("--kernel 6", "a series such as 6.1"),
+        ("--kernel node1=", "empty"),
+        ("--kernel .", "not a kernel tree"),
+        ("--kernel bzImage", "not a Debian package"),
+        ("--kernel /dev/zero", "not a Debian package"),
+        ("--kernel node2=6.1", "the last node is node1"),
+        ("--kernel 6.1 --build", "build tree"),
+        ("--module node2=a.ko", "the last node is node1"),
+        ("--rdma-core .", "libibverbs.so.1"),
+        ("--gdb a --gdb node0=b", "two sockets"),
+        ("--gdb-wait", "--gdb <"),
+    ] {
+        let args = Vec::from_iter(["run"].into_iter().chain(args.split(' ')));
+        assert_ends(&mut hcasim(&dir, &args), 2, &[word]);
+    }
+}
+
+#[test]
+fn a_tree_that_cannot_be_a_guest_gives_125_for_git_bisect() {
+    let dir = TempDir::new().unwrap();
+    let fragment = include_str!("../fixtures/kernel/debug.config");
+    let complete = format!("{fragment}CONFIG_X86_64=y\n");
+    let lacking = complete
+        .replace("CONFIG_9P_FS", "#")
+        .replace("CONFIG_MLX4_INF", "#");
+    for (config, words) in [
+        (lacking, ["CONFIG_9P_FS=", "CONFIG_MLX4_INFINIBAND="]),
+        (complete, ["bzImage is not built", "--build"]),
+    ] {
+        fs::write(dir.path().join(".config"), config).unwrap();
+        assert_ends(&mut hcasim(&dir, &["run", "--kernel", "."]), 125, &words);
+    }
+}
+
+#[test]
 fn a_working_directory_that_would_hide_the_guest_is_refused() {
     let dir = TempDir::new().unwrap();
     assert_ends(
