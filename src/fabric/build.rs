@@ -53,11 +53,13 @@ impl Fabric {
         if cards > MAX_CARDS {
             return Err(FabricError::CardCount(cards));
         }
-        let profile = Profile::connectx3();
+        let profile = Profile::default();
         let (mut hcas, mut modelled, mut names) = (Vec::new(), Vec::new(), Vec::new());
         for (name, identity) in &topology.nodes {
             let device = if identity.kind == NodeType::ChannelAdapter && hcas.len() < cards {
-                hcas.push(Hca::new(profile.clone(), identity));
+                let mut card = Hca::new(profile.clone(), identity);
+                card.set_index(hcas.len());
+                hcas.push(card);
                 Device::Card(hcas.len() - 1)
             } else {
                 modelled.push(Modelled::new(identity));
@@ -83,6 +85,7 @@ impl Fabric {
             now: Duration::ZERO,
             packet: None,
             exits: Vec::new(),
+            wire: Default::default(),
         };
         for link in &topology.links {
             let [a, b] = link.ends.map(|(index, port)| End {

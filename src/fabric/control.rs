@@ -63,10 +63,18 @@ impl Fabric {
                 }
                 Ok(Vec::new())
             }
-            Request::Dump { what, node } => match self.find(node)? {
-                Device::Card(card) => Ok(self.cards[card].dump(*what)),
-                Device::Modelled(_) => Err(ControlError::NotACard(node.clone())),
-            },
+            Request::Dump { what, node } => {
+                let card = self.find_card(node)?;
+                Ok(self.cards[card].dump(*what))
+            }
+        }
+    }
+
+    /// The number of the card that has this name.
+    pub(crate) fn find_card(&mut self, name: &str) -> Result<usize, ControlError> {
+        match self.find(name)? {
+            Device::Card(card) => Ok(card),
+            Device::Modelled(_) => Err(ControlError::NotACard(name.to_owned())),
         }
     }
 

@@ -9,6 +9,7 @@ mod cables;
 mod control;
 mod directed_route;
 mod forwarding;
+mod hook;
 mod manager;
 mod modelled;
 mod topology;
@@ -24,6 +25,8 @@ use crate::packet::Packet;
 pub use build::FabricError;
 use cables::{Cables, Device, End};
 pub use control::{ControlError, Request};
+pub(crate) use hook::Tap;
+use hook::Wire;
 use manager::SubnetManager;
 pub use manager::{Members, Partition, Policy};
 use modelled::Modelled;
@@ -53,6 +56,7 @@ pub struct Fabric {
     packet: Option<Box<Packet>>,
     /// The ports that the packet being carried has yet to leave by.
     exits: Vec<End>,
+    wire: Wire,
 }
 
 impl Fabric {
@@ -111,6 +115,7 @@ impl Fabric {
         cards
             .chain(self.traps.first().map(|&(due, _)| due))
             .chain(manager)
+            .chain(self.wire.next_deadline())
             .min()
     }
 
@@ -122,13 +127,13 @@ impl Fabric {
         for node in 0..self.cards.len() {
             let mut budget = CARD_BUDGET;
             while let Some(port) = self.cards[node].transmit(&mut budget, packet) {
-                self.carry(End::card(node, port), packet);
+                self.send(End::card(node, port), packet);
             }
         }
         // ACKs have no budget: there is at most one for each packet above.
         for node in 0..self.cards.len() {
             while let Some(port) = self.cards[node].acknowledge(packet) {
-                self.carry(End::card(node, port), packet);
+                self.send(End::card(node, port), packet);
             }
         }
         if !self.stirred.is_empty() {
@@ -139,6 +144,7 @@ impl Fabric {
     }
 
     fn run_timers(&mut self) {
+        self.send_what_is_due();
         for node in 0..self.cards.len() {
             self.cards[node].run_timers();
             self.train_requested(Device::Card(node));
@@ -187,7 +193,7 @@ impl Fabric {
         }
         self.traps.extend(due.map(|due| (due, index)));
         for (port, packet) in std::mem::take(&mut node.outbox) {
-            self.carry(End::modelled(index, port), &packet);
+            self.send(End::modelled(index, port), &packet);
         }
         self.train_requested(Device::Modelled(index));
     }
@@ -203,7 +209,7 @@ impl Fabric {
                 continue;
             };
             match device {
-                Device::Card(node) => self.cards[node].receive(port, packet),
+                Device::Card(node) => self.arrive(node, port, packet),
                 Device::Modelled(index) => {
                     let leave = |out| self.exits.push(End::modelled(index, out));
                     let is_its_own = self.modelled[index].receive(port, packet, self.now, leave);

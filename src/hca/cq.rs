@@ -50,6 +50,10 @@ impl Cq {
         })
     }
 
+    pub fn eqn(&self) -> u8 {
+        self.context.get(CqContext::EQN)
+    }
+
     fn after(&self, index: u32) -> u32 {
         self.produced.wrapping_sub(index) & INDEX_MASK
     }
@@ -173,7 +177,7 @@ impl Resources {
     }
 
     #[inline]
-    pub fn complete(&mut self, cqn: u32, mut cqe: Cqe, solicited: bool) -> Result<(), CqFailed> {
+    pub fn stamp(&self, cqn: u32, cqe: &mut Cqe) {
         if self
             .cqs
             .get(cqn)
@@ -183,6 +187,10 @@ impl Resources {
             cqe.set(Cqe::TIMESTAMP_HIGH, clock >> 16);
             cqe.set(Cqe::TIMESTAMP_LOW, clock);
         }
+    }
+
+    #[inline]
+    pub fn complete(&mut self, cqn: u32, cqe: Cqe, solicited: bool) -> Result<(), CqFailed> {
         let cq = self
             .cqs
             .get_mut(cqn)
@@ -207,12 +215,18 @@ impl Resources {
                 Eqe::CQ_ACCESS_VIOLATION
             }
         };
-        cq.failed = true;
+        self.fail_cq(cqn, reason);
+        Err(CqFailed)
+    }
+
+    pub fn fail_cq(&mut self, cqn: u32, reason: u8) {
+        if let Some(cq) = self.cqs.get_mut(cqn) {
+            cq.failed = true;
+        }
         let eqe = Eqe::default()
             .with(Eqe::TYPE, EventType::CqError)
             .with(Eqe::NUMBER, cqn);
         self.raise_event(eqe.with(Eqe::STATUS, reason));
-        Err(CqFailed)
     }
 
     /// With moderation, the event waits for enough completions or for the period's end.

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::abi::{EqContext, Eqe, EventType, InitHca, Status};
 use super::resources::Resources;
 use super::ring::{Buffer, Ring};
-use super::table::Table;
+use super::table::{Numbers, Table};
 use super::{Function, Violation};
 use crate::ib::Layout;
 
@@ -55,6 +55,10 @@ impl EventQueues {
             queues: Table::new(log_size),
             ..Self::default()
         }
+    }
+
+    pub fn numbers(&self) -> &dyn Numbers {
+        &self.queues
     }
 
     pub fn exists(&self, eqn: u8) -> bool {
@@ -126,7 +130,13 @@ impl Resources {
         }
     }
 
-    pub fn post_event(&mut self, eqn: u8, eqe: Eqe) {
+    pub fn post_event(&mut self, eqn: u8, mut eqe: Eqe) {
+        for _ in 0..self.see_event(eqn, &mut eqe) {
+            self.queue_event(eqn, eqe);
+        }
+    }
+
+    pub fn queue_event(&mut self, eqn: u8, eqe: Eqe) {
         let Some(eq) = self.eqs.queues.get_mut(eqn.into()) else {
             return;
         };
@@ -169,7 +179,10 @@ impl Resources {
             eq.backlog.shrink_to(8);
         }
         if eq.unread() > 0 && std::mem::take(&mut eq.armed) {
-            self.signals.interrupt(eq.ring.owner(), eq.vector);
+            let (owner, vector) = (eq.ring.owner(), eq.vector);
+            if self.see_interrupt(owner, vector) {
+                self.signals.interrupt(owner, vector);
+            }
         }
     }
 }

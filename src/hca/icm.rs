@@ -82,6 +82,10 @@ impl Icm {
         Ok(())
     }
 
+    pub fn first_mapped(&self) -> Option<u64> {
+        self.extents.keys().next().copied()
+    }
+
     /// The DMA address of `address`. It holds to the end of the page.
     #[inline]
     pub fn translate(&self, address: u64) -> Result<u64, Violation> {

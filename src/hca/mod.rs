@@ -2,12 +2,15 @@
 //! interrupts, packets and a deadline come out.
 
 pub(crate) mod abi;
+mod checker;
 mod cmd;
 mod counters;
 mod cq;
 mod dump;
 mod eq;
+pub mod hook;
 mod icm;
+mod inject;
 mod memory;
 mod pci;
 pub(crate) mod port;
@@ -35,15 +38,17 @@ use crate::dma::{DmaSpace, ScatterList};
 use abi::Hcr;
 use cmd::Phase;
 pub use dump::Dump;
+use inject::Fault;
+pub use inject::{Event, Injection};
 use pci::ConfigSpace;
 use port::{Identity, Node};
 use ports::PortStatus;
-pub(crate) use profile::Profile;
+pub use profile::{Link, Profile};
 use qp::QpTable;
 use resources::Resources;
 pub use steering::BlockLoopback;
 use steering::Steering;
-pub use violation::Violation;
+pub use violation::{Report, Violation};
 
 pub(crate) const PORTS: u8 = 2;
 
@@ -73,6 +78,7 @@ pub struct Hca {
     config: ConfigSpace,
     ram: DmaSpace,
     phase: Phase,
+    fault: Option<Fault>,
     hcr: Hcr,
     /// The first half of a CQ doorbell, by UAR.
     cq_doorbells: FxHashMap<u32, u32>,
@@ -93,17 +99,19 @@ impl Hca {
             description: profile.firmware.node_description.clone(),
             ..identity.clone()
         };
-        let node = Node::new(
+        let mut node = Node::new(
             &identity,
             profile.firmware.port_capability_mask,
             Node::CA_TABLE_SIZE,
         );
+        node.keep_ports(profile.port_count());
         Self {
             config: ConfigSpace::new(&profile.pci, identity.guid),
             identity,
             block_loopback: BlockLoopback::default(),
             ram: DmaSpace::default(),
             phase: Phase::Reset,
+            fault: None,
             hcr: Hcr::default(),
             cq_doorbells: FxHashMap::default(),
             last_command: Duration::ZERO,
@@ -113,6 +121,12 @@ impl Hca {
             res: Resources::new(&profile, node),
             profile,
         }
+    }
+
+    /// Makes this another card, as if it had just been plugged in. Do it before a guest attaches.
+    pub fn set_profile(&mut self, profile: &Profile) {
+        self.profile = profile.clone();
+        self.reset();
     }
 
     /// Chooses how the firmware reads `blck_lb`. The choice outlasts resets.
@@ -148,6 +162,7 @@ impl Hca {
         self.block_loopback = old.block_loopback;
         (self.config, self.ram, self.res.signals) = (old.config, old.ram, old.res.signals);
         self.res.schedule.now = old.res.schedule.now;
+        self.res.hooks = old.res.hooks;
         self.res.signals.cancel_interrupts();
         self.apply_config();
     }
@@ -165,6 +180,7 @@ impl Hca {
     pub fn config_read(&mut self, function: Function, offset: u16, data: &mut [u8]) {
         self.config.set_interrupt_status(self.res.signals.intx);
         match function {
+            _ if self.fault == Some(Fault::OffBus) => data.fill(0xff),
             Function::PF => self.config.read(offset, data),
             _ => data.fill(0xff),
         }
@@ -172,7 +188,10 @@ impl Hca {
 
     /// Writes config space.
     pub fn config_write(&mut self, function: Function, offset: u16, data: &[u8]) {
-        if function == Function::PF && self.config.write(offset, data) {
+        if function == Function::PF
+            && self.fault != Some(Fault::OffBus)
+            && self.config.write(offset, data)
+        {
             self.reset();
         }
         self.apply_config();
@@ -185,7 +204,12 @@ impl Hca {
 
     /// The oldest violation not yet collected. The card keeps at most 64.
     pub fn pop_violation(&mut self) -> Option<Violation> {
-        self.res.signals.pop_violation()
+        self.pop_report().map(|report| report.violation)
+    }
+
+    /// Like [`Self::pop_violation`], with what the card was doing.
+    pub fn pop_report(&mut self) -> Option<Report> {
+        self.res.signals.pop_report()
     }
 
     fn is_open(&self) -> bool {

@@ -9,38 +9,57 @@ use crate::ib::{Layout, PKey};
 
 /// mlx4_ib sends INIT_PORT in the middle of its probe, and hears no event until the
 /// end of it. A real link takes seconds to train, which hides that. An emulated
-/// CPU may be far slower, so here a link waits until the probe's commands have stopped.
-const QUIET: Duration = Duration::from_secs(1);
-const LONGEST_TRAINING: Duration = Duration::from_secs(10);
+/// CPU may be far slower, so here a link waits until the probe's commands have stopped,
+/// for at most this many times the profile's `training_ms`.
+const LONGEST_TRAINING: u32 = 10;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct PortStatus {
     /// When INIT_PORT came, if the link is still to come up.
     opened: Option<Duration>,
+    /// The port is open, and its time for training has passed.
+    trained: bool,
+    /// An injection has taken the link down.
+    cut: bool,
     /// What the driver last heard.
     active: bool,
 }
 
 /// What the subnet manager can change of a port.
 pub(super) struct Settings {
-    info: PortInfo,
-    pkeys: Vec<PKey>,
-    guids: Vec<u64>,
+    pub info: PortInfo,
+    pub pkeys: Vec<PKey>,
+    pub guids: Vec<u64>,
 }
 
 impl Hca {
     pub(super) fn open_port(&mut self, port: u8, open: bool) {
-        let opened = &mut self.ports[usize::from(port - 1)].opened;
-        *opened = opened.or(Some(self.res.schedule.now)).filter(|_| open);
-        if !open {
-            self.res.node.set_powered(port, false);
-        }
+        let status = &mut self.ports[usize::from(port - 1)];
+        status.trained &= open;
+        status.opened = status
+            .opened
+            .or(Some(self.res.schedule.now))
+            .filter(|_| open && !status.trained);
+        self.apply_power(port);
+    }
+
+    pub(super) fn cut_link(&mut self, port: u8, cut: bool) {
+        self.ports[usize::from(port - 1)].cut = cut;
+        self.apply_power(port);
+    }
+
+    fn apply_power(&mut self, port: u8) {
+        let status = self.ports[usize::from(port - 1)];
+        self.res
+            .node
+            .set_powered(port, status.trained && !status.cut);
     }
 
     fn link_due(&self, status: &PortStatus) -> Option<Duration> {
+        let quiet = Duration::from_millis(self.profile.ports.training_ms.into());
         status
             .opened
-            .map(|opened| (self.last_command + QUIET).min(opened + LONGEST_TRAINING))
+            .map(|opened| (self.last_command + quiet).min(opened + quiet * LONGEST_TRAINING))
     }
 
     pub(super) fn next_link_up(&self) -> Option<Duration> {
@@ -56,8 +75,8 @@ impl Hca {
                 .link_due(&self.ports[index])
                 .is_some_and(|due| due <= self.res.schedule.now)
             {
-                self.ports[index].opened = None;
-                self.res.node.set_powered(port, true);
+                (self.ports[index].opened, self.ports[index].trained) = (None, true);
+                self.apply_power(port);
             }
         }
     }

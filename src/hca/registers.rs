@@ -3,8 +3,9 @@
 use super::abi::{Hcr, QpContext};
 use super::cq::Arm;
 use super::eq::INDEX_MASK;
+use super::inject::Fault;
 use super::pci::BAR2_SIZE;
-use super::violation::check_uar;
+use super::violation::{Task, check_uar};
 use super::{Function, Hca, Violation};
 use crate::ib::Layout;
 
@@ -14,6 +15,7 @@ const HCR_CONTROL: u64 = HCR + 0x18;
 const RESET: u64 = 0xf_0010;
 // Told to the driver by QUERY_FW. These are a real card's.
 pub(super) const ERROR_BUFFER: u64 = 0x1_f020;
+pub(super) const ERROR_BUFFER_WORDS: u32 = 0x10;
 pub(super) const CLOCK: u64 = 0x7_8f50;
 pub(super) const CLEAR_INTERRUPT: u64 = 0xf_0058;
 
@@ -38,9 +40,15 @@ impl Hca {
                     .get(usize::try_from(at.checked_sub(start)?).ok()?)
                     .copied()
             };
+            let error = match self.fault {
+                Some(Fault::Catastrophic(word)) => word,
+                _ => 0,
+            };
             *byte = match (function, bar) {
-                // Zero also means that ownership and the semaphore are free, and that there is no fatal error.
+                _ if self.fault == Some(Fault::OffBus) => 0xff,
+                // Zero also means that ownership and the semaphore are free.
                 (Function::PF, 0) => within(HCR, &self.hcr.0)
+                    .or(within(ERROR_BUFFER, &error.to_be_bytes()))
                     .or(within(CLOCK, &self.res.clock().to_be_bytes()))
                     .unwrap_or(0),
                 (Function::PF, 2) => 0,
@@ -51,7 +59,11 @@ impl Hca {
 
     /// Writes to a BAR. A command runs at once; a doorbell only marks work for the fabric's next turn.
     pub fn bar_write(&mut self, function: Function, bar: u8, offset: u64, data: &[u8]) {
-        if function != Function::PF || !offset.is_multiple_of(4) || offset >= BAR2_SIZE {
+        if function != Function::PF
+            || !offset.is_multiple_of(4)
+            || offset >= BAR2_SIZE
+            || self.fault == Some(Fault::OffBus)
+        {
             return;
         }
         for (at, &word) in (offset..).step_by(4).zip(data.as_chunks().0) {
@@ -71,8 +83,8 @@ impl Hca {
         match offset {
             HCR..=HCR_CONTROL => {
                 self.hcr.put(((offset - HCR) & 0x1c) as usize, &word);
-                if offset == HCR_CONTROL && self.hcr.get(Hcr::GO) {
-                    self.run_command();
+                if offset == HCR_CONTROL && self.hcr.get(Hcr::GO) && self.fault.is_none() {
+                    self.take_command();
                 }
             }
             RESET if word == 1u32.to_be_bytes() => self.restart_firmware(),
@@ -84,6 +96,7 @@ impl Hca {
     fn write_doorbell(&mut self, offset: u64, word: u32) -> Result<(), Violation> {
         let (page, register) = (offset / PAGE_SIZE, offset % PAGE_SIZE);
         let uar = (page & 0x3ff) as u32;
+        self.res.signals.task = Task::Doorbell { page };
         match register {
             // The WQE is in memory too, so its second word, which holds the QPN, serves as a doorbell.
             _ if page >= UARS && register % BLUEFLAME_BUFFER == 4 => self.ring_send(uar, word >> 8),

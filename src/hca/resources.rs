@@ -5,6 +5,7 @@ use super::abi::{InitHca, Status};
 use super::counters::Counters;
 use super::cq::Cq;
 use super::eq::EventQueues;
+use super::hook::{Held, Hooks, Waiting};
 use super::memory::Memory;
 use super::port::Node;
 use super::profile::{Limits, Profile};
@@ -23,6 +24,9 @@ pub(super) struct Resources {
     pub setup: InitHca,
     pub memory: Memory,
     pub signals: Signals,
+    pub hooks: Hooks,
+    /// What hooks have delayed or are holding. A reset drops it.
+    pub waiting: Waiting<Held>,
     pub schedule: Schedule,
     pub node: Node,
     pub tpt: Tpt,
@@ -44,6 +48,8 @@ impl Resources {
             setup: InitHca::default(),
             memory: Memory::default(),
             signals: Signals::default(),
+            hooks: Hooks::default(),
+            waiting: Waiting::default(),
             schedule: Schedule::default(),
             node,
             tpt: Tpt::default(),

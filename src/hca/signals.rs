@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-use super::{Function, Interrupt, Violation};
+use super::violation::Task;
+use super::{Function, Interrupt, Report, Violation};
 
 /// Violations that nobody collects are dropped past this many.
 const MAX_VIOLATIONS: usize = 64;
@@ -15,7 +16,9 @@ pub(super) struct Signals {
     pub intx: bool,
     /// The level that the VMM last heard of.
     intx_reported: bool,
-    violations: VecDeque<Violation>,
+    violations: VecDeque<Report>,
+    /// What a violation is put down to.
+    pub task: Task,
 }
 
 impl Signals {
@@ -49,11 +52,14 @@ impl Signals {
 
     pub fn report(&mut self, violation: impl Into<Violation>) {
         if self.violations.len() < MAX_VIOLATIONS {
-            self.violations.push_back(violation.into());
+            self.violations.push_back(Report {
+                violation: violation.into(),
+                task: self.task,
+            });
         }
     }
 
-    pub fn pop_violation(&mut self) -> Option<Violation> {
+    pub fn pop_report(&mut self) -> Option<Report> {
         self.violations.pop_front()
     }
 }

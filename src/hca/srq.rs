@@ -79,6 +79,13 @@ impl Resources {
         Ok(())
     }
 
+    pub fn fail_srq(&mut self, srqn: u32) {
+        if let Some(srq) = self.srqs.get_mut(srqn) {
+            srq.failed = true;
+        }
+        self.raise(EventType::SrqFatal, srqn);
+    }
+
     /// The PD of an SRQ, if it is in that XRC domain.
     pub fn xrc_pd(&self, srqn: u32, xrcd: u16) -> Option<u32> {
         let context = &self.srqs.get(srqn)?.context;
@@ -100,9 +107,8 @@ impl Resources {
             }
             Ok(taken) => Ok(taken.map(|(slot, _)| slot)),
             Err(violation) => {
-                srq.failed = true;
                 self.signals.report(violation);
-                self.raise(EventType::SrqFatal, srqn);
+                self.fail_srq(srqn);
                 Err(SrqFailed)
             }
         }

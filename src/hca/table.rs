@@ -1,5 +1,7 @@
 //! Objects by number. Memory follows use, not the size that the driver asked for.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 
 use super::abi::Status;
@@ -82,5 +84,35 @@ impl<T> Table<T> {
     pub fn remove(&mut self, index: u32) -> Result<T, Status> {
         self.check_index(index)?;
         self.objects.remove(&index).ok_or(Status::BadResState)
+    }
+}
+
+/// What the checker asks of a table, whatever it holds.
+pub(super) trait Numbers {
+    fn len(&self) -> usize;
+    fn size(&self) -> u32;
+    /// The lowest index in use, of those in `range`.
+    fn first_in(&self, range: Range<u32>) -> Option<u32>;
+}
+
+impl<T> Numbers for Table<T> {
+    fn len(&self) -> usize {
+        self.objects.len()
+    }
+
+    fn size(&self) -> u32 {
+        self.size
+    }
+
+    fn first_in(&self, mut range: Range<u32>) -> Option<u32> {
+        match range.len() < self.objects.len() {
+            true => range.find(|index| self.objects.contains_key(index)),
+            false => self
+                .objects
+                .keys()
+                .copied()
+                .filter(|index| range.contains(index))
+                .min(),
+        }
     }
 }

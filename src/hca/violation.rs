@@ -1,5 +1,8 @@
 //! Ways in which a driver breaks the card's contract.
 
+use std::fmt;
+
+use super::abi::Opcode;
 use crate::dma::DmaFault;
 
 /// A driver's mistake that a real card would swallow or die of. The card
@@ -41,6 +44,88 @@ pub enum Violation {
     #[error("eq-overrun: EQ {eqn} is not being read, and an event was lost")]
     #[non_exhaustive]
     EqOverrun { eqn: u8 },
+    #[error("send-queue-overrun: QP {qpn:#x} has WQE {index} posted over one that is not complete")]
+    #[non_exhaustive]
+    SendQueueOverrun { qpn: u32, index: u32 },
+    #[error("illegal-qp-transition: QP {qpn:#x} is in {state}, where {command} is not allowed")]
+    #[non_exhaustive]
+    IllegalQpTransition {
+        qpn: u32,
+        state: &'static str,
+        command: &'static str,
+    },
+    #[error("freed-while-in-use: {kind} {number:#x} is freed while {user_kind} {user:#x} uses it")]
+    #[non_exhaustive]
+    FreedWhileInUse {
+        kind: &'static str,
+        number: u32,
+        user_kind: &'static str,
+        user: u32,
+    },
+    #[error("icm-in-use: ICM is unmapped under the context of {kind} {number:#x}")]
+    #[non_exhaustive]
+    IcmInUse { kind: &'static str, number: u32 },
+    #[error("alive-at-close: {kind} {first:#x} was never freed ({count} of its kind)")]
+    #[non_exhaustive]
+    AliveAtClose {
+        kind: &'static str,
+        first: u32,
+        count: usize,
+    },
+    #[error("icm-leak: the firmware is stopped with ICM still mapped, from address {address:#x}")]
+    #[non_exhaustive]
+    IcmLeak { address: u64 },
+    #[error("too-many-commands: more than {limit} commands are open")]
+    #[non_exhaustive]
+    TooManyCommands { limit: usize },
+}
+
+impl Violation {
+    /// The stable name that the text starts with.
+    pub fn name(&self) -> String {
+        self.to_string()
+            .split(':')
+            .next()
+            .unwrap_or_default()
+            .to_owned()
+    }
+}
+
+/// What the card is busy with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Task {
+    #[default]
+    Timer,
+    Command {
+        opcode: Opcode,
+        modifier: u32,
+    },
+    Doorbell {
+        page: u64,
+    },
+    Qp(u32),
+}
+
+/// A violation, and the command, doorbell or QP that showed it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Report {
+    /// The rule that was broken, and on which object.
+    pub violation: Violation,
+    pub(super) task: Task,
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.violation)?;
+        match self.task {
+            Task::Timer => Ok(()),
+            Task::Command { opcode, modifier } => {
+                write!(f, ", in {opcode} with modifier {modifier:#x}")
+            }
+            Task::Doorbell { page } => write!(f, ", at a doorbell in page {page}"),
+            Task::Qp(qpn) => write!(f, ", in the work of QP {qpn:#x}"),
+        }
+    }
 }
 
 /// A doorbell counts only from the page of the object's owner.

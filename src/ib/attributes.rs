@@ -172,6 +172,7 @@ layout! {
         PORT_SELECT: u8 = at(1);
         COUNTER_SELECT: u16 = at(2);
         LINK_DOWNED: u64 = wide(7, 1);
+        RCV_ERRORS: u64 = wide(8, 2);
         RCV_SWITCH_RELAY_ERRORS: u64 = wide(12, 2);
         XMIT_DISCARDS: u64 = wide(14, 2);
         XMIT_CONSTRAINT_ERRORS: u64 = wide(16, 1);

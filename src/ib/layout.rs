@@ -6,8 +6,12 @@ use std::marker::PhantomData;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+/// Values, as the specification or the driver spells them. A name may stand for several.
+pub type Names = &'static [(&'static str, u64)];
+
 /// What a field holds.
 pub trait Value: Copy {
+    const NAMES: Names = &[];
     fn from_bits(bits: u64) -> Self;
     fn to_bits(self) -> u64;
 }
@@ -51,6 +55,90 @@ macro_rules! values {
 }
 pub(crate) use values;
 
+/// Declares open enums whose values have names that users read and type.
+macro_rules! codes {
+    ($($(#[$doc:meta])* $name:ident: $repr:ident {
+        $($(#[$variant_doc:meta])* $variant:ident = $value:tt $text:literal,)*
+    })*) => {$(
+        $(#[$doc])*
+        #[open_enum::open_enum]
+        #[derive(Clone, Copy, Debug)]
+        #[repr($repr)]
+        pub enum $name {
+            $($(#[$variant_doc])* $variant = $value,)*
+        }
+
+        impl $crate::ib::layout::Value for $name {
+            const NAMES: $crate::ib::layout::Names = &[$(($text, Self::$variant.0 as u64)),*];
+            fn from_bits(bits: u64) -> Self {
+                Self($crate::ib::layout::Value::from_bits(bits))
+            }
+            fn to_bits(self) -> u64 {
+                self.0.into()
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                let names = <Self as $crate::ib::layout::Value>::NAMES;
+                match $crate::ib::layout::name_of(names, self.0.into()) {
+                    Some(name) => f.write_str(name),
+                    None => write!(f, "{:#x}", self.0),
+                }
+            }
+        }
+    )*};
+}
+pub(crate) use codes;
+
+pub fn name_of(names: Names, value: u64) -> Option<&'static str> {
+    names
+        .iter()
+        .find(|&&(_, own)| own == value)
+        .map(|&(name, _)| name)
+}
+
+/// A field for code that picks it by name, while running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NamedField {
+    pub name: &'static str,
+    pub names: Names,
+    offset: usize,
+    bytes: usize,
+    shift: usize,
+    /// The largest value.
+    pub mask: u64,
+}
+
+impl NamedField {
+    /// A whole number of `bytes` bytes, from 1 to 8.
+    pub const fn raw(offset: usize, bytes: usize) -> Self {
+        Self {
+            name: "",
+            names: &[],
+            offset,
+            bytes,
+            shift: 0,
+            mask: u64::MAX >> (64 - 8 * bytes),
+        }
+    }
+
+    /// `None` if the record is too short.
+    pub fn get(&self, record: &[u8]) -> Option<u64> {
+        Some(load(record.get(self.offset..)?.get(..self.bytes)?) >> self.shift & self.mask)
+    }
+
+    pub fn set(&self, record: &mut [u8], value: u64) -> Option<()> {
+        store(
+            record.get_mut(self.offset..)?.get_mut(..self.bytes)?,
+            self.shift,
+            self.mask,
+            value,
+        );
+        Some(())
+    }
+}
+
 /// Where a `T` lies in an `L`.
 #[derive(Clone, Copy)]
 pub struct Field<L, T> {
@@ -80,6 +168,20 @@ impl<L, T> Field<L, T> {
     pub const fn max(self) -> u64 {
         self.mask
     }
+
+    pub const fn named(self, name: &'static str) -> NamedField
+    where
+        T: Value,
+    {
+        NamedField {
+            name,
+            names: T::NAMES,
+            offset: self.offset,
+            bytes: self.bytes,
+            shift: self.shift,
+            mask: self.mask,
+        }
+    }
 }
 
 /// A whole `T`.
@@ -104,6 +206,7 @@ pub const fn word<L, T>(offset: usize, high: usize, low: usize) -> Field<L, T> {
 
 /// A record declared with [`layout!`].
 pub trait Layout: Copy + FromBytes + IntoBytes + Immutable {
+    const FIELDS: &'static [NamedField];
     #[inline(always)]
     fn get<T: Value>(&self, field: Field<Self, T>) -> T {
         T::from_bits(
@@ -115,9 +218,7 @@ pub trait Layout: Copy + FromBytes + IntoBytes + Immutable {
     #[inline(always)]
     fn set<T: Value>(&mut self, field: Field<Self, T>, value: T) {
         let bytes = &mut self.as_mut_bytes()[field.offset..][..field.bytes];
-        let kept = load(bytes) & !(field.mask << field.shift);
-        let bits = kept | (value.to_bits() & field.mask) << field.shift;
-        bytes.copy_from_slice(&bits.to_be_bytes()[8 - field.bytes..]);
+        store(bytes, field.shift, field.mask, value.to_bits());
     }
 
     #[inline(always)]
@@ -153,6 +254,12 @@ fn load(bytes: &[u8]) -> u64 {
     u64::from_be_bytes(padded)
 }
 
+#[inline(always)]
+fn store(bytes: &mut [u8], shift: usize, mask: u64, value: u64) {
+    let bits = load(bytes) & !(mask << shift) | (value & mask) << shift;
+    bytes.copy_from_slice(&bits.to_be_bytes()[8 - bytes.len()..]);
+}
+
 /// Declares records: a name, a size in bytes, and a constant for each field.
 macro_rules! layout {
     ($($(#[$doc:meta])* $name:ident[$size:expr] {
@@ -170,7 +277,9 @@ macro_rules! layout {
             }
         }
 
-        impl $crate::ib::Layout for $name {}
+        impl $crate::ib::Layout for $name {
+            const FIELDS: &'static [$crate::ib::layout::NamedField] = &[$(Self::$field.named(stringify!($field))),*];
+        }
 
         impl $name {$(
             $(#[$field_doc])*

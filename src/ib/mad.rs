@@ -2,34 +2,35 @@
 
 use open_enum::open_enum;
 
-use super::layout::{layout, values};
+use super::layout::{codes, layout, values};
 use super::{Layout, Lid};
 
-values!(Class, Method, Status);
+values!(Status);
 
-#[open_enum]
-#[derive(Clone, Copy, Debug)]
-#[repr(u8)]
-pub enum Class {
-    SubnLidRouted = 0x01,
-    SubnAdm = 0x03,
-    Performance = 0x04,
-    SubnDirectedRoute = 0x81,
-}
+codes! {
+    Class: u8 {
+        SubnLidRouted = 0x01 "SMP",
+        SubnAdm = 0x03 "SA",
+        Performance = 0x04 "PMA",
+        DeviceManagement = 0x06 "DM",
+        Communication = 0x07 "CM",
+        SubnDirectedRoute = 0x81 "SMP",
+    }
 
-#[open_enum]
-#[derive(Clone, Copy, Debug)]
-#[repr(u8)]
-pub enum Method {
-    Get = 0x01,
-    Set = 0x02,
-    Trap = 0x05,
-    TrapRepress = 0x07,
-    GetTable = 0x12,
-    Delete = 0x15,
-    GetResp = 0x81,
-    GetTableResp = 0x92,
-    DeleteResp = 0x95,
+    Method: u8 {
+        Get = 0x01 "Get",
+        Set = 0x02 "Set",
+        Send = 0x03 "Send",
+        Trap = 0x05 "Trap",
+        Report = 0x06 "Report",
+        TrapRepress = 0x07 "TrapRepress",
+        GetTable = 0x12 "GetTable",
+        Delete = 0x15 "Delete",
+        GetResp = 0x81 "GetResp",
+        ReportResp = 0x86 "ReportResp",
+        GetTableResp = 0x92 "GetTableResp",
+        DeleteResp = 0x95 "DeleteResp",
+    }
 }
 
 #[open_enum]

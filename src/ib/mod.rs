@@ -2,6 +2,7 @@
 //! InfiniBand Architecture Specification, volume 1.
 
 pub mod attributes;
+pub mod cm;
 mod ethernet;
 mod headers;
 mod ids;

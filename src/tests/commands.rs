@@ -69,7 +69,7 @@ fn bad_commands_get_a_status() {
     let (_, [host]) = Rig::up();
     let (qp, free) = (Qp::new(&host, ServiceType::Rc, &unchanged), host.number());
     let cq = CqContext::default().with(CqContext::EQN, Host::EQN);
-    let init = |context: QpContext| qp.modify_with(Opcode::Rst2InitQp, 0x4000, &context, 0);
+    let init = |context: QpContext| qp.modify_with(Opcode::Rst2InitQp, 0x800, &context, 0);
     for (case, got, want) in [
         (
             "unknown opcode",

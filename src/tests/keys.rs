@@ -147,7 +147,7 @@ fn a_region_needs_its_mtt_entries() {
             a.perform(Wr::write(a.mr.sge(0, 8), b.mr.sge(0, 0))),
             Err(S::RemoteAccess)
         );
-        assert_eq!(b.host.violations()[0], want);
+        assert_eq!(b.host.violations().last().unwrap(), want);
     }
 }
 

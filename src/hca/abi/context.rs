@@ -3,36 +3,32 @@
 
 use open_enum::open_enum;
 
-use crate::ib::layout::{layout, values};
-use crate::ib::{Lid, Psn};
+use crate::ib::layout::{codes, layout, values};
+use crate::ib::{Layout, Lid, Psn};
 
-values!(QpState, ServiceType, MigrationState, MptStatus);
+values!(MigrationState, MptStatus);
 
-/// `qp.h`, `enum mlx4_qp_state`.
-#[open_enum]
-#[derive(Clone, Copy, Debug)]
-#[repr(u8)]
-pub enum QpState {
-    Reset = 0,
-    Init = 1,
-    Rtr = 2,
-    Rts = 3,
-    SqError = 4,
-    SqDrained = 5,
-    Error = 6,
-    SqDraining = 7,
-}
+codes! {
+    /// `qp.h`, `enum mlx4_qp_state`.
+    QpState: u8 {
+        Reset = 0 "RST",
+        Init = 1 "INIT",
+        Rtr = 2 "RTR",
+        Rts = 3 "RTS",
+        SqError = 4 "SQER",
+        SqDrained = 5 "SQD",
+        Error = 6 "ERR",
+        SqDraining = 7 "SQ_DRAINING",
+    }
 
-#[open_enum]
-#[derive(Clone, Copy, Debug)]
-#[repr(u8)]
-pub enum ServiceType {
-    Rc = 0,
-    Uc = 1,
-    Ud = 3,
-    Xrc = 6,
-    /// The driver writes the headers: QP0 and QP1.
-    Mlx = 7,
+    ServiceType: u8 {
+        Rc = 0 "RC",
+        Uc = 1 "UC",
+        Ud = 3 "UD",
+        Xrc = 6 "XRC",
+        /// The driver writes the headers: QP0 and QP1.
+        Mlx = 7 "MLX",
+    }
 }
 
 #[open_enum]
@@ -201,6 +197,13 @@ layout! {
 
 impl QpMailbox {
     pub const CONTEXT: usize = 8;
+}
+
+impl QpPath {
+    #[inline]
+    pub fn port(&self) -> u8 {
+        self.get(Self::PORT) + 1
+    }
 }
 
 impl QpContext {

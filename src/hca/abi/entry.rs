@@ -1,52 +1,45 @@
 //! What the card writes into event and completion queues. Bit 7 of the last
 //! byte is the owner bit, which `Ring` looks after.
 
-use open_enum::open_enum;
-
 use crate::ib::Lid;
-use crate::ib::layout::{layout, values};
+use crate::ib::layout::{codes, layout};
 
-values!(EventType, Syndrome);
+codes! {
+    /// `device.h`, `enum mlx4_event`.
+    EventType: u8 {
+        Completion = 0x00 "COMP",
+        PathMigrated = 0x01 "PATH_MIG",
+        CommunicationEstablished = 0x02 "COMM_EST",
+        SqDrained = 0x03 "SQ_DRAINED",
+        CqError = 0x04 "CQ_ERROR",
+        QpFatal = 0x05 "WQ_CATAS_ERROR",
+        PathMigrationFailed = 0x07 "PATH_MIG_FAILED",
+        PortChange = 0x09 "PORT_CHANGE",
+        Command = 0x0a "CMD",
+        InvalidRequest = 0x10 "WQ_INVAL_REQ_ERROR",
+        AccessError = 0x11 "WQ_ACCESS_ERROR",
+        SrqFatal = 0x12 "SRQ_CATAS_ERROR",
+        LastWqeReached = 0x13 "SRQ_QP_LAST_WQE",
+        SrqLimit = 0x14 "SRQ_LIMIT",
+        PortManagementChange = 0x1d "PORT_MNG_CHG_EVENT",
+    }
 
-/// `device.h`, `enum mlx4_event`.
-#[open_enum]
-#[derive(Clone, Copy, Debug)]
-#[repr(u8)]
-pub enum EventType {
-    Completion = 0x00,
-    PathMigrated = 0x01,
-    CommunicationEstablished = 0x02,
-    SqDrained = 0x03,
-    CqError = 0x04,
-    QpFatal = 0x05,
-    PathMigrationFailed = 0x07,
-    PortChange = 0x09,
-    Command = 0x0a,
-    InvalidRequest = 0x10,
-    AccessError = 0x11,
-    SrqFatal = 0x12,
-    LastWqeReached = 0x13,
-    SrqLimit = 0x14,
-    PortManagementChange = 0x1d,
-}
-
-/// `cq.h`, `MLX4_CQE_SYNDROME_*`.
-#[open_enum]
-#[derive(Clone, Copy, Debug)]
-#[repr(u8)]
-pub enum Syndrome {
-    LocalLength = 0x01,
-    LocalQpOperation = 0x02,
-    LocalProtection = 0x04,
-    Flush = 0x05,
-    MemoryManagement = 0x06,
-    BadResponse = 0x10,
-    LocalAccess = 0x11,
-    RemoteInvalidRequest = 0x12,
-    RemoteAccess = 0x13,
-    RemoteOperation = 0x14,
-    RetryExceeded = 0x15,
-    RnrRetryExceeded = 0x16,
+    /// `cq.h`, `MLX4_CQE_SYNDROME_*`.
+    Syndrome: u8 {
+        LocalLength = 0x01 "LOCAL_LENGTH_ERR",
+        LocalQpOperation = 0x02 "LOCAL_QP_OP_ERR",
+        LocalProtection = 0x04 "LOCAL_PROT_ERR",
+        Flush = 0x05 "WR_FLUSH_ERR",
+        MemoryManagement = 0x06 "MW_BIND_ERR",
+        BadResponse = 0x10 "BAD_RESP_ERR",
+        LocalAccess = 0x11 "LOCAL_ACCESS_ERR",
+        RemoteInvalidRequest = 0x12 "REMOTE_INVAL_REQ_ERR",
+        RemoteAccess = 0x13 "REMOTE_ACCESS_ERR",
+        RemoteOperation = 0x14 "REMOTE_OP_ERR",
+        RetryExceeded = 0x15 "TRANSPORT_RETRY_EXC_ERR",
+        RnrRetryExceeded = 0x16 "RNR_RETRY_EXC_ERR",
+        RemoteAborted = 0x22 "REMOTE_ABORTED_ERR",
+    }
 }
 
 /// `device.h`. A send CQE repeats its WQE's opcode instead.
@@ -102,6 +95,7 @@ layout! {
         BYTE_COUNT: u32 = at(0x14);
         WQE_INDEX: u32 = wide(0x18, 2);
         CHECKSUM: u16 = at(0x1a);
+        VENDOR_SYNDROME: u8 = at(0x1a);
         SYNDROME: Syndrome = at(0x1b);
         TIMESTAMP_LOW: u64 = wide(0x1d, 2);
         IS_SEND: bool = byte(0x1f, 6, 6);

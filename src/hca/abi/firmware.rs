@@ -17,7 +17,7 @@ layout! {
         CLOCK: u64 = at(0x50);
     }
 
-    /// The capability flags are placed by `profile::Cap`.
+    /// The capability flags are placed by `profile::CAPS`.
     DevCap[0x100] {
         LOG_MAX_SRQ_WQES: u8 = at(0x10);
         LOG_MAX_QP_WQES: u8 = at(0x11);
@@ -36,6 +36,7 @@ layout! {
         LOG_MAX_REQUESTER_READS: u8 = at(0x29);
         LOG_MAX_RESPONDER_READS: u8 = at(0x2b);
         LOG_MAX_LSO: u8 = at(0x2d);
+        LOG_MAX_RSS: u8 = byte(0x2e, 3, 0);
         ACK_DELAY: u8 = at(0x35);
         PORTS: u8 = byte(0x37, 3, 0);
         LOG_MAX_MESSAGE: u8 = at(0x38);
@@ -53,6 +54,7 @@ layout! {
         LOG_MAX_MCGS: u8 = at(0x63);
         RESERVED_PDS: u8 = byte(0x64, 7, 4);
         LOG_MAX_PDS: u8 = at(0x65);
+        RESERVED_XRCDS: u8 = byte(0x66, 7, 4);
         LOG_MAX_XRCDS: u8 = at(0x67);
         COUNTERS: u32 = at(0x68);
         MAX_QPS_PER_FLOW: u8 = at(0x77);
@@ -99,6 +101,11 @@ layout! {
         DEVICE_MANAGED_STEERING: bool = word(0x14, 6, 6);
         IPOIB_CHECKSUM: bool = word(0x14, 3, 3);
         UD_AV_PORT_CHECK: bool = word(0x14, 0, 0);
+        /// A table's base shares its last byte with its size.
+        QPC_BASE: u64 = wide(0x30, 7);
+        SRQC_BASE: u64 = wide(0x48, 7);
+        CQC_BASE: u64 = wide(0x50, 7);
+        EQC_BASE: u64 = wide(0x80, 7);
         LOG_QPS: u8 = byte(0x37, 4, 0);
         LOG_SRQS: u8 = byte(0x4f, 4, 0);
         LOG_CQS: u8 = byte(0x57, 4, 0);

@@ -1,11 +1,7 @@
 //! Segments of work queue entries: `qp.h`, `struct mlx4_wqe_*`.
 
-use open_enum::open_enum;
-
 use crate::ib::Lid;
-use crate::ib::layout::{layout, values};
-
-values!(WqeOpcode);
+use crate::ib::layout::{codes, layout};
 
 /// The size field holds 63 units of 16 bytes.
 pub const MAX_SEND_WQE: u16 = 1008;
@@ -13,26 +9,25 @@ pub const MAX_RECEIVE_WQE: u16 = 512;
 /// Ends a receive's scatter list.
 pub const INVALID_LKEY: u32 = 0x100;
 
-/// `device.h`, `MLX4_OPCODE_*`.
-#[open_enum]
-#[derive(Clone, Copy, Debug)]
-#[repr(u8)]
-pub enum WqeOpcode {
-    Nop = 0x00,
-    SendWithInvalidate = 0x01,
-    Write = 0x08,
-    WriteWithImmediate = 0x09,
-    Send = 0x0a,
-    SendWithImmediate = 0x0b,
-    Lso = 0x0e,
-    Read = 0x10,
-    CompareSwap = 0x11,
-    FetchAdd = 0x12,
-    MaskedCompareSwap = 0x14,
-    MaskedFetchAdd = 0x15,
-    BindWindow = 0x18,
-    FastRegister = 0x19,
-    LocalInvalidate = 0x1b,
+codes! {
+    /// `device.h`, `MLX4_OPCODE_*`.
+    WqeOpcode: u8 {
+        Nop = 0x00 "NOP",
+        SendWithInvalidate = 0x01 "SEND_INVAL",
+        Write = 0x08 "RDMA_WRITE",
+        WriteWithImmediate = 0x09 "RDMA_WRITE_IMM",
+        Send = 0x0a "SEND",
+        SendWithImmediate = 0x0b "SEND_IMM",
+        Lso = 0x0e "LSO",
+        Read = 0x10 "RDMA_READ",
+        CompareSwap = 0x11 "ATOMIC_CS",
+        FetchAdd = 0x12 "ATOMIC_FA",
+        MaskedCompareSwap = 0x14 "MASKED_ATOMIC_CS",
+        MaskedFetchAdd = 0x15 "MASKED_ATOMIC_FA",
+        BindWindow = 0x18 "BIND_MW",
+        FastRegister = 0x19 "FMR",
+        LocalInvalidate = 0x1b "LOCAL_INVAL",
+    }
 }
 
 layout! {

@@ -114,9 +114,9 @@ impl Hca {
 
     /// Drops every object and link. ICM stays mapped until the driver unmaps it.
     pub(super) fn close_hca(&mut self, _: &Hcr) -> Outcome {
-        let icm = std::mem::take(&mut self.res.memory.icm);
+        let kept = (std::mem::take(&mut self.res.memory.icm), self.hcr);
         self.restart_firmware();
-        self.res.memory.icm = icm;
+        (self.res.memory.icm, self.hcr) = kept;
         self.phase = Phase::Running;
         Ok(None)
     }

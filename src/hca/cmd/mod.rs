@@ -8,7 +8,9 @@ mod query;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::abi::{Eqe, EventType, Hcr, Opcode, Status};
-use super::{Function, Hca};
+use super::hook::{Held, Verdict};
+use super::violation::Task;
+use super::{Function, Hca, Violation};
 use crate::ib::Layout;
 
 pub(super) use lifecycle::Phase;
@@ -16,32 +18,82 @@ pub(super) use lifecycle::Phase;
 /// Some commands give an immediate result in place of `out_param`.
 type Outcome = Result<Option<u64>, Status>;
 
+/// How many commands may be open at once.
+const LOG_MAX_COMMANDS: u8 = 4;
+
 impl Hca {
-    pub(super) fn run_command(&mut self) {
+    /// Latches the command in the HCR and, unless a hook objects, runs it.
+    pub(super) fn take_command(&mut self) {
         let command = self.hcr;
+        if command.get(Hcr::EVENT) {
+            self.hcr.set(Hcr::GO, false);
+        }
+        self.begin(&command);
+        let limit = 1 << LOG_MAX_COMMANDS;
+        if self.res.waiting.count(Held::is_command) >= limit {
+            self.res
+                .signals
+                .report(Violation::TooManyCommands { limit });
+        }
+        let verdict = self.res.see_command(&command);
+        self.run_injections();
+        match verdict {
+            _ if self.fault.is_some() => {}
+            Verdict::Fail(status) => self.answer(command, Err(Status(status))),
+            _ if self.res.judge(verdict, Held::Command(command)) > 0 => self.run_command(command),
+            _ => {}
+        }
+    }
+
+    fn begin(&mut self, command: &Hcr) {
+        let (opcode, modifier) = (command.get(Hcr::OPCODE), command.get(Hcr::IN_MODIFIER));
+        self.res.signals.task = Task::Command { opcode, modifier };
         // Programs that wait for a port poll it with MAD_IFC.
-        if command.get(Hcr::OPCODE) != Opcode::MadIfc {
+        if opcode != Opcode::MadIfc {
             self.last_command = self.res.schedule.now;
         }
+    }
+
+    pub(super) fn run_command(&mut self, command: Hcr) {
+        self.begin(&command);
+        self.check_command(&command);
         let outcome = self.dispatch(&command);
+        self.answer(command, outcome);
+    }
+
+    fn answer(&mut self, command: Hcr, outcome: Outcome) {
         let status = outcome.err().unwrap_or(Status::Success);
         if status != Status::Success {
-            log::debug!("{:?} failed with {status:?}", command.get(Hcr::OPCODE));
+            log::debug!("{} failed with {status}", command.get(Hcr::OPCODE));
         }
         let out_param = outcome
             .ok()
             .flatten()
             .unwrap_or(command.get(Hcr::OUT_PARAM));
-        self.hcr = command
+        let mut reply = command
             .with(Hcr::OUT_PARAM, out_param)
             .with(Hcr::STATUS, status)
             .with(Hcr::GO, false);
-        if command.get(Hcr::EVENT) {
+        let verdict = self.res.see_reply(&mut reply);
+        if self.res.judge(verdict, Held::Reply(reply)) > 0 {
+            self.complete_command(reply);
+        }
+        self.run_injections();
+    }
+
+    pub(super) fn complete_command(&mut self, reply: Hcr) {
+        // By the time that a late reply comes, the register may hold another command.
+        let is_latest = self.hcr.get(Hcr::TOKEN) == reply.get(Hcr::TOKEN)
+            && self.hcr.get(Hcr::OPCODE) == reply.get(Hcr::OPCODE);
+        if is_latest {
+            self.hcr = reply;
+        }
+        if reply.get(Hcr::EVENT) {
             let eqe = Eqe::default()
                 .with(Eqe::TYPE, EventType::Command)
-                .with(Eqe::TOKEN, command.get(Hcr::TOKEN))
-                .with(Eqe::STATUS, status.0)
-                .with(Eqe::OUT_PARAM, out_param);
+                .with(Eqe::TOKEN, reply.get(Hcr::TOKEN))
+                .with(Eqe::STATUS, reply.get(Hcr::STATUS).0)
+                .with(Eqe::OUT_PARAM, reply.get(Hcr::OUT_PARAM));
             self.res.raise_event(eqe);
         }
     }

@@ -126,13 +126,17 @@ impl Hca {
                 self.qps.insert(qp)?;
             }
             Opcode::ToErrQp => match self.qps.get_mut(qpn) {
-                Some(qp) => qp.abort(&mut self.res),
+                Some(qp) => {
+                    qp.commanded = QpState::Error;
+                    qp.abort(&mut self.res);
+                }
                 None => {
                     let mut qp = Qp::new(qpn, owner(command)?);
                     qp.context = self
                         .qp_inbox(command)?
                         .0
                         .with(QpContext::STATE, QpState::Error);
+                    qp.commanded = QpState::Error;
                     self.qps.insert(qp)?;
                 }
             },

@@ -2,16 +2,15 @@
 
 use super::Outcome;
 use crate::hca::abi::{
-    DevCap, Hcr, InitHca, MAX_RECEIVE_WQE, MAX_SEND_WQE, Opcode, PortGuid, QueryAdapter, QueryFw,
-    QueryPort, Status,
+    DevCap, Hcr, InitHca, Opcode, PortGuid, QueryAdapter, QueryFw, QueryPort, Status,
 };
-use crate::hca::counters::TRAFFIC_COUNTERS;
+
 use crate::hca::icm::ICM_SIZE;
 use crate::hca::memory::MTT_ENTRY_SIZE;
 use crate::hca::port::Node;
-use crate::hca::steering::MAX_QPS_PER_FLOW;
+
 use crate::hca::tpt::RESERVED_LKEY;
-use crate::hca::{Hca, PORTS, registers};
+use crate::hca::{Hca, registers};
 use crate::ib::attributes::{PortInfo, PortState};
 use crate::ib::{Layout, Mtu};
 
@@ -27,79 +26,26 @@ impl Hca {
             .with(QueryFw::MINOR, minor)
             .with(QueryFw::SUBMINOR, subminor)
             .with(QueryFw::INTERFACE_REVISION, 3)
-            .with(QueryFw::LOG_MAX_COMMANDS, 4)
+            .with(QueryFw::LOG_MAX_COMMANDS, super::LOG_MAX_COMMANDS)
             .with(QueryFw::CLEAR_INTERRUPT, registers::CLEAR_INTERRUPT)
             .with(QueryFw::ERROR_BUFFER, registers::ERROR_BUFFER)
-            .with(QueryFw::ERROR_BUFFER_WORDS, 0x10)
+            .with(QueryFw::ERROR_BUFFER_WORDS, registers::ERROR_BUFFER_WORDS)
             .with(QueryFw::CLOCK, registers::CLOCK);
         self.reply(command, &reply)
     }
 
     pub(super) fn query_dev_cap(&mut self, command: &Hcr) -> Outcome {
         use DevCap as D;
-        let limits = &self.profile.limits;
         let mut reply = D::default()
-            .with(D::COUNTERS, TRAFFIC_COUNTERS)
+            .with(D::PORTS, self.res.node.num_ports())
             .with(D::RESERVED_LKEY, RESERVED_LKEY)
+            .with(D::MTT_ENTRY_SIZE, MTT_ENTRY_SIZE)
+            .with(D::DMPT_ENTRY_SIZE, 64)
+            .with(D::LOG_UAR_SIZE, 2)
+            .with(D::LOG_BLUEFLAME_SIZE, registers::LOG_BLUEFLAME_SIZE)
+            .with(D::LOG_BLUEFLAMES_PER_PAGE, 3)
             .with(D::MAX_ICM_SIZE, ICM_SIZE);
-        for (field, value) in [
-            (D::LOG_MAX_QPS, limits.log_max_qps),
-            (D::LOG_MAX_QP_WQES, limits.log_max_qp_wqes),
-            (D::LOG_MAX_SRQS, limits.log_max_srqs),
-            (D::LOG_MAX_SRQ_WQES, limits.log_max_srq_wqes),
-            (D::LOG_MAX_CQS, limits.log_max_cqs),
-            (D::LOG_MAX_CQES, limits.log_max_cqes),
-            (D::LOG_MAX_EQS, limits.log_max_eqs),
-            (D::LOG_MAX_MPTS, limits.log_max_mpts),
-            (D::LOG_MAX_MCGS, limits.log_max_mcgs),
-            (D::LOG_MAX_PDS, limits.log_max_pds),
-            (D::LOG_MAX_XRCDS, limits.log_max_xrcds),
-            (D::LOG_MAX_REQUESTER_READS, limits.log_max_reads),
-            (D::LOG_MAX_RESPONDER_READS, limits.log_max_reads),
-            (D::LOG_MAX_MESSAGE, limits.log_max_message),
-            (D::LOG_MAX_LSO, limits.log_max_lso),
-            (D::LOG_MIN_PAGE, limits.log_min_page),
-            (D::MAX_SEND_SGES, limits.max_send_sges),
-            (D::MAX_RECEIVE_SGES, limits.max_receive_sges),
-            (D::ACK_DELAY, limits.ack_delay),
-            (D::PORTS, PORTS),
-            // Reserved as on a real card. The MPTs cover the keys 0x100 and `RESERVED_LKEY`.
-            (D::LOG_RESERVED_QPS, 6),
-            (D::LOG_RESERVED_SRQS, 6),
-            (D::LOG_RESERVED_CQS, 7),
-            (D::LOG_RESERVED_EQS, 3),
-            (D::LOG_RESERVED_MTTS, 5),
-            (D::LOG_RESERVED_MPTS, 8),
-            (D::RESERVED_UARS, 2),
-            (D::RESERVED_PDS, 4),
-            (D::LOG_MAX_QPS_PER_MCG, 8),
-            (D::MAX_QPS_PER_FLOW, MAX_QPS_PER_FLOW),
-            (D::LOG_UAR_SIZE, 2),
-            (D::LOG_BLUEFLAME_SIZE, registers::LOG_BLUEFLAME_SIZE),
-            (D::LOG_BLUEFLAMES_PER_PAGE, 3),
-        ] {
-            reply.set(field, value);
-        }
-        for (field, value) in [
-            (D::MAX_SEND_WQE, MAX_SEND_WQE),
-            (D::MAX_RECEIVE_WQE, MAX_RECEIVE_WQE),
-            (D::RDMARC_ENTRY_SIZE, 32),
-            (D::QPC_ENTRY_SIZE, 256),
-            (D::AUX_ENTRY_SIZE, 1),
-            (D::ALTC_ENTRY_SIZE, 64),
-            (D::EQC_ENTRY_SIZE, 128),
-            (D::CQC_ENTRY_SIZE, 128),
-            (D::SRQC_ENTRY_SIZE, 128),
-            (D::CMPT_ENTRY_SIZE, 64),
-            (D::MTT_ENTRY_SIZE, MTT_ENTRY_SIZE),
-            (D::DMPT_ENTRY_SIZE, 64),
-        ] {
-            reply.set(field, value);
-        }
-        for (cap, _) in self.profile.caps.iter().filter(|&(_, &enabled)| enabled) {
-            let (offset, mask) = cap.position();
-            reply.0[offset] |= mask;
-        }
+        self.profile.advertise(&mut reply);
         self.reply(command, &reply)
     }
 

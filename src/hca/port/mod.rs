@@ -224,6 +224,10 @@ impl Port {
         self.counters.unroutable += u64::from(packet.count());
     }
 
+    pub fn count_corrupt(&mut self) {
+        self.counters.corrupt += 1;
+    }
+
     pub fn count_dropped_smp(&mut self) {
         self.counters.vl15_dropped += 1;
     }

@@ -88,6 +88,11 @@ impl Node {
         node
     }
 
+    /// Hides the ports past `count`. They stay in the table, since a guest's QP may still name one.
+    pub fn keep_ports(&mut self, count: u8) {
+        self.info.set(NodeInfo::NUM_PORTS, count);
+    }
+
     pub fn guid(&self) -> u64 {
         self.info.get(NodeInfo::NODE_GUID)
     }

@@ -37,13 +37,15 @@ pub(super) struct Counters {
     pub received: Traffic,
     pub discarded: u64,
     pub unroutable: u64,
+    /// With a bad CRC.
+    pub corrupt: u64,
     /// By partition enforcement.
     pub barred_out: u64,
     pub barred_in: u64,
     pub vl15_dropped: u64,
     pub link_downed: u64,
     /// By attribute, and by position in `Self::totals`.
-    zeros: [[u64; 10]; 2],
+    zeros: [[u64; 11]; 2],
 }
 
 impl Counters {
@@ -54,6 +56,7 @@ impl Counters {
         match extended {
             false => vec![
                 (2, C::LINK_DOWNED, self.link_downed),
+                (3, C::RCV_ERRORS, self.corrupt),
                 (5, C::RCV_SWITCH_RELAY_ERRORS, self.unroutable),
                 (6, C::XMIT_DISCARDS, self.discarded),
                 (7, C::XMIT_CONSTRAINT_ERRORS, self.barred_out),
@@ -89,6 +92,7 @@ impl Port {
             "xmit_packets": counters.sent.packets,
             "rcv_packets": counters.received.packets,
             "xmit_discards": counters.discarded,
+            "rcv_errors": counters.corrupt,
             "vl15_dropped": counters.vl15_dropped,
             "link_downed": counters.link_downed,
             "pkey_violations": self.info.get(PortInfo::P_KEY_VIOLATIONS),

@@ -4,7 +4,8 @@ mod merge;
 mod table;
 mod transition;
 
-pub(super) use table::QpTable;
+pub(super) use table::{QpTable, Used};
+pub(super) use transition::next_state;
 
 use std::time::Duration;
 
@@ -35,6 +36,10 @@ pub(super) struct Qp {
     pub in_acks: bool,
     /// A completion was lost or a queue cannot be read. Dealt with once the step in hand ends.
     pub broken: bool,
+    /// A hook turned a completion into an error, of a send if true. Dealt with likewise.
+    pub faulted: Option<bool>,
+    /// Where the driver last put the QP. It may not know yet that the QP has moved on.
+    pub commanded: QpState,
 }
 
 impl Qp {
@@ -51,6 +56,8 @@ impl Qp {
             in_ready: false,
             in_acks: false,
             broken: false,
+            faulted: None,
+            commanded: QpState::Reset,
         }
     }
 
@@ -85,7 +92,7 @@ impl Qp {
 
     #[inline]
     pub fn port(&self) -> u8 {
-        self.path().get(QpPath::PORT) + 1
+        self.path().port()
     }
 
     #[inline]

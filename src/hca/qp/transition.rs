@@ -13,6 +13,22 @@ use crate::ib::{Layout, Mtu};
 
 use QpContext as C;
 
+/// Where a command takes a QP, if it is allowed. Those into reset and error always are, and are not here.
+pub(in crate::hca) fn next_state(opcode: Opcode, state: QpState) -> Option<QpState> {
+    use QpState as S;
+    Some(match (opcode, state) {
+        (Opcode::Rst2InitQp, S::Reset) | (Opcode::Init2InitQp, S::Init) => S::Init,
+        (Opcode::Init2RtrQp, S::Init) => S::Rtr,
+        (Opcode::Rtr2RtsQp, S::Rtr)
+        | (Opcode::Rts2RtsQp, S::Rts)
+        | (Opcode::SqErr2RtsQp, S::SqError)
+        | (Opcode::Sqd2RtsQp, S::SqDrained | S::SqDraining) => S::Rts,
+        (Opcode::Rts2SqdQp, S::Rts) => S::SqDraining,
+        (Opcode::Sqd2SqdQp, S::SqDrained) => S::SqDrained,
+        _ => return None,
+    })
+}
+
 impl Qp {
     /// RST2INIT: the one transition that takes the whole context.
     pub(in crate::hca) fn initialise(
@@ -67,6 +83,7 @@ impl Qp {
         self.context = context
             .with(C::STATE, QpState::Init)
             .with(C::LOCAL_QPN, self.qpn);
+        self.commanded = QpState::Init;
         Ok(())
     }
 
@@ -78,18 +95,7 @@ impl Qp {
         (given, mut chosen): (&QpContext, u32),
         drain_event: bool,
     ) -> Result<(), Status> {
-        use QpState as S;
-        let next = match (opcode, self.state()) {
-            (Opcode::Init2InitQp, S::Init) => S::Init,
-            (Opcode::Init2RtrQp, S::Init) => S::Rtr,
-            (Opcode::Rtr2RtsQp, S::Rtr)
-            | (Opcode::Rts2RtsQp, S::Rts)
-            | (Opcode::SqErr2RtsQp, S::SqError)
-            | (Opcode::Sqd2RtsQp, S::SqDrained | S::SqDraining) => S::Rts,
-            (Opcode::Rts2SqdQp, S::Rts) => S::SqDraining,
-            (Opcode::Sqd2SqdQp, S::SqDrained) => S::SqDrained,
-            _ => return Err(Status::BadQpState),
-        };
+        let next = next_state(opcode, self.state()).ok_or(Status::BadQpState)?;
         match opcode {
             Opcode::Init2RtrQp => {
                 Mtu::from_code(given.get(C::MTU)).ok_or(Status::BadParam)?;
@@ -110,6 +116,7 @@ impl Qp {
             }
         }
         self.set_state(next);
+        self.commanded = next;
         self.requester.drain_event = drain_event;
         self.check_drained(res);
         self.wake(res);

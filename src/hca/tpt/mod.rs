@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use super::abi::{MptEntry, MptStatus};
 use super::memory::Memory;
 use super::signals::Signals;
-use super::table::Table;
+use super::table::{Numbers, Table};
 use super::{Function, Violation};
 use crate::dma::ScatterList;
 use crate::ib::Layout;
@@ -211,6 +211,10 @@ impl Tpt {
         list: &mut ScatterList,
     ) -> Result<(), Denied> {
         self.pages(memory, access, range, |dma, len| Ok(list.push(dma, len)?))
+    }
+
+    pub fn numbers(&self) -> &dyn Numbers {
+        &self.mpts
     }
 
     pub fn dump(&self) -> Vec<serde_json::Value> {

@@ -9,6 +9,7 @@ use crate::hca::qp::Qp;
 use crate::hca::resources::Resources;
 use crate::hca::schedule::Sleeper;
 use crate::hca::steering::{BlockLoopback, Member};
+use crate::hca::violation::Task;
 use crate::ib::{Layout, Lid, Lrh, MULTICAST_QPN, Operation, PKey, Transport, VL15};
 use crate::packet::Packet;
 
@@ -23,18 +24,16 @@ impl Qp {
     /// Requests and responses take turns, so that neither starves the other.
     #[inline]
     fn step(&mut self, res: &mut Resources, packet: &mut Packet) -> Step {
+        res.signals.task = Task::Qp(self.qpn);
         self.responder.goes_first ^= true;
-        let mut step = if self.responder.goes_first {
-            self.respond(res, packet)
-        } else {
-            Step::Idle
+        let step = match self.responder.goes_first {
+            true => self
+                .respond(res, packet)
+                .or_else(|| self.request(res, packet)),
+            false => self
+                .request(res, packet)
+                .or_else(|| self.respond(res, packet)),
         };
-        if matches!(step, Step::Idle) {
-            step = self.request(res, packet);
-        }
-        if matches!(step, Step::Idle) {
-            step = self.respond(res, packet);
-        }
         self.settle(res);
         step
     }
@@ -44,6 +43,7 @@ impl Qp {
     fn deliver(&mut self, res: &mut Resources, port: u8, packet: &Packet) {
         let headers = &packet.headers;
         let transport = self.transport();
+        res.signals.task = Task::Qp(self.qpn);
         if matches!(self.state(), QpState::Init | QpState::Error)
             || headers.bth.transport != transport
         {
@@ -99,6 +99,7 @@ impl Hca {
             .into_iter()
             .chain(self.res.node.next_trap())
             .chain(self.next_link_up())
+            .chain(self.res.next_hook_deadline())
             .min()
     }
 
@@ -154,7 +155,7 @@ impl Hca {
         self.res
             .counters
             .sent(path.get(QpPath::COUNTER_INDEX), packet);
-        let (port, dlid) = (path.get(QpPath::PORT) + 1, packet.headers.lrh.dlid);
+        let (port, dlid) = (path.port(), packet.headers.lrh.dlid);
         if dlid.is_multicast() {
             self.replicate(port, packet, Some(qpn));
         } else if force_loopback || self.res.node[port].has_lid(dlid) {
@@ -179,7 +180,7 @@ impl Hca {
     }
 
     #[inline]
-    fn deliver(&mut self, port: u8, packet: &Packet) {
+    pub(in crate::hca) fn deliver(&mut self, port: u8, packet: &Packet) {
         let headers = &packet.headers;
         if headers
             .grh
@@ -234,6 +235,8 @@ impl Hca {
     }
 
     pub(crate) fn run_timers(&mut self) {
+        self.res.signals.task = Task::Timer;
+        self.run_hook_work();
         for _ in 0..TIMERS_PER_CALL {
             match self.res.schedule.pop_due() {
                 Some(Sleeper::Cq(cqn)) => self.res.wake_cq(cqn),
@@ -253,6 +256,7 @@ impl Hca {
 
     fn wake_qp(&mut self, qpn: u32) {
         let res = &mut self.res;
+        res.signals.task = Task::Qp(qpn);
         if let Some(qp) = self.qps.get_mut(qpn)
             && res.schedule.has_expired(&mut qp.timer, Sleeper::Qp(qpn))
         {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::Step;
 use crate::hca::abi::{Cqe, EventType, QpContext, QpState, Syndrome, cqe_opcode};
+use crate::hca::hook::{Held, Kind};
 use crate::hca::qp::Qp;
 use crate::hca::resources::Resources;
 use crate::ib::{Layout, Transport};
@@ -24,9 +25,47 @@ fn error_cqe(res: &mut Resources, syndrome: Syndrome, is_send: bool) -> Cqe {
 impl Qp {
     #[inline]
     pub(super) fn complete(&mut self, res: &mut Resources, cqn: u32, cqe: Cqe, solicited: bool) {
-        self.broken |= res
-            .complete(cqn, cqe.with(Cqe::QPN, self.qpn), solicited)
-            .is_err();
+        let mut cqe = cqe.with(Cqe::QPN, self.qpn);
+        res.stamp(cqn, &mut cqe);
+        if res.hooks.wants(Kind::Completion) {
+            return self.complete_through_hooks(res, cqn, cqe, solicited);
+        }
+        self.broken |= res.complete(cqn, cqe, solicited).is_err();
+    }
+
+    /// A completion that a hook makes an error fails its queue, as any other error does.
+    #[cold]
+    fn complete_through_hooks(
+        &mut self,
+        res: &mut Resources,
+        cqn: u32,
+        mut cqe: Cqe,
+        solicited: bool,
+    ) {
+        let is_error = |cqe: &Cqe| cqe.get(Cqe::OPCODE) == cqe_opcode::ERROR;
+        let is_send = cqe.get(Cqe::IS_SEND);
+        if self.faulted == Some(is_send) {
+            cqe = cqe
+                .with(Cqe::OPCODE, cqe_opcode::ERROR)
+                .with(Cqe::SYNDROME, Syndrome::Flush);
+        }
+        let was_error = is_error(&cqe);
+        let verdict = res.see_completion(cqn, &mut cqe);
+        if is_error(&cqe) && !was_error {
+            res.counters.count_error(cqe.get(Cqe::SYNDROME), is_send);
+            self.faulted = Some(is_send);
+        }
+        let solicited = solicited || is_error(&cqe);
+        for _ in 0..res.judge(
+            verdict,
+            Held::Completion {
+                cqn,
+                cqe,
+                solicited,
+            },
+        ) {
+            self.broken |= res.complete(cqn, cqe, solicited).is_err();
+        }
     }
 
     fn complete_send_in_error(&mut self, res: &mut Resources, index: u32, syndrome: Syndrome) {
@@ -46,6 +85,10 @@ impl Qp {
         if let Some(entry) = self.requester.outstanding.pop_front() {
             self.complete_send_in_error(res, entry.index, syndrome);
         }
+        self.stop_sending(res);
+    }
+
+    fn stop_sending(&mut self, res: &mut Resources) {
         if self.transport().is_reliable() {
             self.abort(res);
         } else {
@@ -60,7 +103,7 @@ impl Qp {
     }
 
     /// An error that no completion can report.
-    pub(super) fn fail(&mut self, res: &mut Resources, event: EventType) {
+    pub(in crate::hca) fn fail(&mut self, res: &mut Resources, event: EventType) {
         if self.state() != QpState::Error {
             res.raise(event, self.qpn);
             self.enter_error(res);
@@ -70,6 +113,11 @@ impl Qp {
     /// Ends each step, packet and command that may have broken the QP.
     #[inline]
     pub(in crate::hca) fn settle(&mut self, res: &mut Resources) {
+        match self.faulted.take() {
+            Some(true) => self.stop_sending(res),
+            Some(false) => self.abort(res),
+            None => {}
+        }
         if self.broken {
             self.fail(res, EventType::QpFatal);
             self.broken = false;

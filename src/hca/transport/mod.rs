@@ -11,6 +11,7 @@ mod path;
 mod receive;
 mod requester;
 mod responder;
+mod show;
 mod wqe;
 mod wqe_buffer;
 
@@ -30,6 +31,17 @@ enum Step {
     Local,
     /// It filled in the packet.
     Sent { force_loopback: bool },
+}
+
+impl Step {
+    #[inline]
+    fn or_else(self, other: impl FnOnce() -> Self) -> Self {
+        if matches!(self, Self::Idle) {
+            other()
+        } else {
+            self
+        }
+    }
 }
 
 const SENT: Step = Step::Sent {

@@ -70,7 +70,7 @@ impl Qp {
             (MigrationState::Armed, true) => {
                 let path: QpPath = self.context.part(QpContext::ALTERNATE_PATH);
                 let expected = (
-                    path.get(QpPath::PORT) + 1,
+                    path.port(),
                     path.get(QpPath::DLID),
                     res.node[port].lid(path.get(QpPath::PATH_BITS)),
                 );

@@ -2,6 +2,7 @@
 
 use super::execute::Refusal;
 use crate::hca::abi::{Cqe, QpContext, SrqContext, SrqNextSegment};
+use crate::hca::hook::Kind;
 use crate::hca::qp::Qp;
 use crate::hca::resources::Resources;
 use crate::hca::tpt::Accessor;
@@ -43,6 +44,9 @@ impl Qp {
         self.broken |= taken.is_none();
         let index = taken.ok_or(Refusal::Broken)?.ok_or(Refusal::NotReady)?;
         self.responder.receive = Some(Receive { srqn, index });
+        if res.hooks.wants(Kind::Wqe) && self.load_receive(res).is_some() {
+            self.show_receive(res, index);
+        }
         Ok(())
     }
 

@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 
 use super::wqe::{LocalWork, SendWqe, Work};
 use super::{RUN_BYTES, SENT, Step};
+use crate::hca::Violation;
 use crate::hca::abi::{ControlSegment, Cqe, EventType, QpContext, QpState, Syndrome, WqeOpcode};
+use crate::hca::hook::Kind;
 use crate::hca::qp::Qp;
 use crate::hca::resources::Resources;
 use crate::ib::{Layout, Operation, Psn, Reth};
@@ -145,6 +147,7 @@ impl Qp {
         if !self.transport().is_reliable() && self.requester.cursor > 0 {
             self.requester.unacked_psn = self.requester.send_psn;
             self.retire(res);
+            self.settle(res);
         }
         match self.state() {
             QpState::Rts | QpState::SqDraining if !self.requester.in_rnr_wait => {}
@@ -188,6 +191,17 @@ impl Qp {
             return None;
         }
         let index = self.consume(&control);
+        if let (Some(oldest), Some(sq)) = (self.requester.outstanding.front(), &self.sq)
+            && index.wrapping_sub(oldest.index) == sq.size()
+        {
+            res.signals.report(Violation::SendQueueOverrun {
+                qpn: self.qpn,
+                index,
+            });
+        }
+        if res.hooks.wants(Kind::Wqe) {
+            self.show_send(res, index, control, wqe.as_ref().ok());
+        }
         let requester = &mut self.requester;
         requester.outstanding.push_back(Outstanding {
             index,
@@ -303,7 +317,7 @@ impl Qp {
         };
         self.requester.cursor = self.requester.cursor.saturating_sub(1);
         self.requester.reads -= u8::from(entry.awaits_data);
-        if entry.signalled {
+        if entry.signalled || self.faulted == Some(true) {
             let cqe = Cqe::default()
                 .with(Cqe::IS_SEND, true)
                 .with(Cqe::OPCODE, entry.opcode.0)

@@ -17,13 +17,13 @@ use crate::packet::Payload;
 /// The largest stride of an SRQ, and more than the largest send WQE.
 const CAPACITY: usize = 1024;
 
-enum Segment<'a> {
+pub(super) enum Segment<'a> {
     Inline(&'a [u8]),
     Pointer(tpt::Range),
 }
 
 impl Segment<'_> {
-    fn len(&self) -> u64 {
+    pub fn len(&self) -> u64 {
         match self {
             Self::Inline(bytes) => bytes.len() as u64,
             Self::Pointer(range) => range.len,
@@ -108,7 +108,7 @@ impl WqeBuffer {
     }
 
     #[inline]
-    fn segments(&self) -> impl Iterator<Item = Result<Segment<'_>, Syndrome>> {
+    pub(super) fn segments(&self) -> impl Iterator<Item = Result<Segment<'_>, Syndrome>> {
         let mut rest = &self.bytes[self.rest.clone()];
         std::iter::from_fn(move || {
             let (segment, after) = DataSegment::read_from_prefix(rest).ok()?;

@@ -32,18 +32,11 @@ impl Reader<'_> {
 
     fn aeth(&mut self) -> Option<Aeth> {
         let wire: WireAeth = self.take()?;
-        let syndrome = match wire.get(WireAeth::SYNDROME) {
-            credits @ 0..0x20 => {
-                self.credits = credits;
-                AckSyndrome::Ack
-            }
-            code @ 0x20..0x40 => AckSyndrome::RnrNak(code & 0x1f),
-            0x60 => AckSyndrome::PsnSequenceError,
-            0x61 => AckSyndrome::InvalidRequest,
-            0x62 => AckSyndrome::RemoteAccessError,
-            0x63 => AckSyndrome::RemoteOperationalError,
-            _ => return None,
-        };
+        let code = wire.get(WireAeth::SYNDROME);
+        let syndrome = AckSyndrome::from_code(code)?;
+        if syndrome == AckSyndrome::Ack {
+            self.credits = code;
+        }
         let msn = wire.get(WireAeth::MSN);
         Some(Aeth { syndrome, msn })
     }

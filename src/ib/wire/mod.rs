@@ -41,6 +41,11 @@ pub struct Verbatim {
 }
 
 impl Headers {
+    /// The BTH's opcode, for a single packet.
+    pub(crate) fn opcode(&self) -> u8 {
+        opcode::opcode(self)
+    }
+
     /// Appends a single packet: up to the VCRC on InfiniBand, and without the FCS on Ethernet.
     /// `fill` writes the `len` bytes of payload.
     pub(crate) fn encode(&self, len: u32, fill: impl FnOnce(&mut [u8]), out: &mut Vec<u8>) {

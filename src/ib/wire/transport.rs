@@ -112,14 +112,36 @@ pub fn encode(headers: &Headers, len: u32, out: &mut Vec<u8>) {
     }
 }
 
+impl AckSyndrome {
+    /// The AETH's first byte.
+    pub(crate) fn code(self) -> u8 {
+        match self {
+            Self::Ack => NO_CREDITS,
+            Self::RnrNak(timer) => 0x20 | timer & 0x1f,
+            Self::PsnSequenceError => 0x60,
+            Self::InvalidRequest => 0x61,
+            Self::RemoteAccessError => 0x62,
+            Self::RemoteOperationalError => 0x63,
+        }
+    }
+
+    pub(crate) fn from_code(code: u8) -> Option<Self> {
+        Some(match code {
+            0..0x20 => Self::Ack,
+            0x20..0x40 => Self::RnrNak(code & 0x1f),
+            0x60 => Self::PsnSequenceError,
+            0x61 => Self::InvalidRequest,
+            0x62 => Self::RemoteAccessError,
+            0x63 => Self::RemoteOperationalError,
+            _ => return None,
+        })
+    }
+}
+
 fn encode_aeth(aeth: Aeth, credits: u8) -> [u8; 4] {
     let syndrome = match aeth.syndrome {
         AckSyndrome::Ack => credits,
-        AckSyndrome::RnrNak(timer) => 0x20 | timer & 0x1f,
-        AckSyndrome::PsnSequenceError => 0x60,
-        AckSyndrome::InvalidRequest => 0x61,
-        AckSyndrome::RemoteAccessError => 0x62,
-        AckSyndrome::RemoteOperationalError => 0x63,
+        other => other.code(),
     };
     WireAeth::default()
         .with(WireAeth::SYNDROME, syndrome)

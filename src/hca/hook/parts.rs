@@ -1,0 +1,205 @@
+//! The records that each kind of subject is made of.
+
+use super::mads;
+use super::packet::{
+    AethPart, BthPart, DethPart, EthPart, ImmediatePart, LrhPart, PacketHead, RethPart,
+};
+use super::{Kind, Part};
+use crate::hca::abi::{
+    CqContext, Cqe, DevCap, EqContext, Eqe, EventType, FlowRule, IfStat, InitHca, MapEntry, Mgm,
+    MptEntry, Opcode, PortGuid, QpContext, QpMailbox, QpPath, QueryAdapter, QueryFw, QueryPort,
+    SetPort, SrqContext, Status, cqe_opcode,
+};
+use crate::ib::layout::{Value, codes, layout};
+use crate::ib::{Grh, Layout};
+
+codes! {
+    Queue: u8 {
+        Receive = 0 "receive",
+        Send = 1 "send",
+    }
+}
+
+layout! {
+    /// The HCR.
+    CommandHead[28] {
+        COMMAND: Opcode = word(0x18, 11, 0);
+        MODIFIER: u32 = at(0x08);
+        /// The object that the modifier names.
+        NUMBER: u32 = wide(0x09, 3);
+        OP_MODIFIER: u8 = word(0x18, 15, 12);
+        TOKEN: u16 = at(0x14);
+        IN_PARAM: u64 = at(0x00);
+        OUT_PARAM: u64 = at(0x0c);
+        STATUS: Status = at(0x18);
+    }
+
+    WqeHead[16] {
+        WQE: Queue = at(0);
+        QPN: u32 = wide(1, 3);
+        INDEX: u32 = at(4);
+        LENGTH: u64 = at(8);
+    }
+
+    CompletionHead[4] {
+        COMPLETION: Queue = at(0);
+        CQN: u32 = wide(1, 3);
+    }
+
+    EventHead[2] {
+        EVENT: EventType = at(0);
+        EQN: u8 = at(1);
+    }
+
+    InterruptHead[1] {
+        /// The vector.
+        INTERRUPT: u8 = at(0);
+    }
+
+    /// A mailbox whose fields have no names here.
+    Opaque[0x100] {}
+}
+
+const QP: &[Part] = &[
+    Part::at::<QpMailbox>("mailbox", 0),
+    Part::at::<QpContext>("qp", QpMailbox::CONTEXT),
+    Part::at::<QpPath>("path", QpMailbox::CONTEXT + QpContext::PRIMARY_PATH),
+    Part::at::<QpPath>("alt_path", QpMailbox::CONTEXT + QpContext::ALTERNATE_PATH),
+];
+
+const PACKET: &[Part] = &[
+    Part::head::<PacketHead>(),
+    Part::header::<LrhPart>("lrh"),
+    Part::header::<EthPart>("eth"),
+    Part::header::<Grh>("grh"),
+    Part::header::<BthPart>("bth"),
+    Part::header::<DethPart>("deth"),
+    Part::header::<RethPart>("reth"),
+    Part::header::<AethPart>("aeth"),
+    Part::header::<ImmediatePart>("immdt"),
+];
+
+fn one<L: Layout>(name: &'static str) -> Vec<Part> {
+    vec![Part::at::<L>(name, 0)]
+}
+
+/// What is in a command's input mailbox. MAD_IFC's also depends on the MAD.
+pub(super) fn inbox(opcode: Opcode, op_modifier: u8) -> Vec<Part> {
+    use Opcode as O;
+    match opcode {
+        O::InitHca => one::<InitHca>("hca"),
+        O::MapFa | O::MapIcm | O::MapIcmAux => one::<MapEntry>("first_entry"),
+        O::SetPort if op_modifier == 0 => one::<SetPort>("settings"),
+        O::Sw2HwMpt => one::<MptEntry>("mpt"),
+        O::Sw2HwEq => one::<EqContext>("eq"),
+        O::Sw2HwCq | O::ModifyCq => one::<CqContext>("cq"),
+        O::Sw2HwSrq => one::<SrqContext>("srq"),
+        O::WriteMcg => one::<Mgm>("mgm"),
+        O::FlowAttach => one::<FlowRule>("flow"),
+        O::MadIfc => vec![mads::HEADER],
+        O::Rst2InitQp
+        | O::Init2InitQp
+        | O::Init2RtrQp
+        | O::Rtr2RtsQp
+        | O::Rts2RtsQp
+        | O::SqErr2RtsQp
+        | O::Rts2SqdQp
+        | O::Sqd2RtsQp
+        | O::Sqd2SqdQp => QP.to_vec(),
+        _ => Vec::new(),
+    }
+}
+
+pub(super) fn outbox(opcode: Opcode, op_modifier: u8) -> Vec<Part> {
+    use Opcode as O;
+    match opcode {
+        O::QueryFw => one::<QueryFw>("fw"),
+        O::QueryDevCap => one::<DevCap>("dev_cap"),
+        O::QueryPort => one::<QueryPort>("port"),
+        O::QueryAdapter => one::<QueryAdapter>("adapter"),
+        O::QueryHca => one::<InitHca>("hca"),
+        O::ModStatCfg if op_modifier != 0 => one::<PortGuid>("guid"),
+        O::Hw2SwMpt if op_modifier == 0 => one::<MptEntry>("mpt"),
+        O::QuerySrq => one::<SrqContext>("srq"),
+        O::QueryQp => QP.to_vec(),
+        O::QueryIfStat => one::<IfStat>("counter"),
+        O::ReadMcg => one::<Mgm>("mgm"),
+        O::MadIfc => vec![mads::HEADER],
+        O::DiagRprt
+        | O::DumpEthStats
+        | O::QueryMpt
+        | O::QueryEq
+        | O::QueryCq
+        | O::QueryFunc
+        | O::AccessReg
+        | O::ConfigDev
+        | O::GetOpReq => one::<Opaque>("outbox"),
+        _ => Vec::new(),
+    }
+}
+
+pub(super) fn cqe(cqe: &Cqe) -> Part {
+    Part::at::<Cqe>("cqe", 0).showing(match (cqe.get(Cqe::OPCODE), cqe.get(Cqe::IS_SEND)) {
+        (cqe_opcode::ERROR, _) => &["QPN", "WQE_INDEX", "OPCODE", "SYNDROME", "VENDOR_SYNDROME"],
+        (_, true) => &["QPN", "WQE_INDEX", "OPCODE", "BYTE_COUNT"],
+        (_, false) => &[
+            "QPN",
+            "WQE_INDEX",
+            "OPCODE",
+            "BYTE_COUNT",
+            "IMMEDIATE",
+            "GRH",
+            "SOURCE_QPN",
+            "SL",
+            "SLID",
+            "IP_OK",
+            "L4_OK",
+        ],
+    })
+}
+
+pub(super) fn eqe(eqe: &Eqe) -> Part {
+    Part::at::<Eqe>("eqe", 0).showing(match (eqe.get(Eqe::TYPE), eqe.get(Eqe::SUBTYPE)) {
+        (EventType::Command, _) => &["TOKEN", "STATUS", "OUT_PARAM"],
+        (EventType::CqError, _) => &["NUMBER", "STATUS"],
+        (EventType::PortChange, _) => &["SUBTYPE", "PORT"],
+        (EventType::PortManagementChange, Eqe::PORT_INFO) => &[
+            "SUBTYPE",
+            "MANAGED_PORT",
+            "CHANGED",
+            "LID",
+            "SM_LID",
+            "SM_SL",
+            "GID_PREFIX",
+        ],
+        (EventType::PortManagementChange, _) => &["SUBTYPE", "MANAGED_PORT", "CHANGED", "BLOCK"],
+        _ => &["NUMBER"],
+    })
+}
+
+/// Every part that a subject of this kind can have, the head first. For commands and replies,
+/// `opcodes` narrows it, unless it is empty.
+pub(crate) fn possible(kind: Kind, opcodes: &[u64]) -> Vec<Part> {
+    let mailboxes = |mailbox: fn(Opcode, u8) -> Vec<Part>| {
+        let all = Opcode::NAMES.iter().map(|&(_, opcode)| opcode);
+        let chosen = all
+            .filter(|opcode| opcodes.is_empty() || opcodes.contains(opcode))
+            .map(Opcode::from_bits);
+        let mut parts = vec![Part::head::<CommandHead>()];
+        for opcode in chosen {
+            parts.extend((0..=2).flat_map(|op_modifier| mailbox(opcode, op_modifier)));
+            parts.extend(mads::possible().filter(|_| opcode == Opcode::MadIfc));
+        }
+        parts
+    };
+    match kind {
+        Kind::Command => mailboxes(inbox),
+        Kind::Reply => mailboxes(outbox),
+        Kind::Wqe => vec![Part::head::<WqeHead>()],
+        Kind::Completion => vec![Part::head::<CompletionHead>(), Part::at::<Cqe>("cqe", 0)],
+        Kind::Event => vec![Part::head::<EventHead>(), Part::at::<Eqe>("eqe", 0)],
+        Kind::Interrupt => vec![Part::head::<InterruptHead>()],
+        Kind::Packet => PACKET.to_vec(),
+        Kind::Mad => PACKET.iter().copied().chain(mads::possible()).collect(),
+    }
+}
