@@ -2,6 +2,7 @@
 //!
 //! `cargo test --release --test guest -- [FILTER]` runs them; `--include-ignored` adds the slow ones.
 
+mod capture;
 mod command;
 mod diags;
 mod harness;
@@ -36,6 +37,7 @@ fn main() -> std::process::ExitCode {
         command::tests,
         kernels::tests,
         serve::tests,
+        capture::tests,
     ];
     suite::run(topics.iter().flat_map(|tests| tests()).collect())
 }

@@ -5,7 +5,7 @@ use crate::suite::Test;
 use crate::verbs::ping_pong;
 
 /// Prints something once the server, `$!`, listens through the RDMA connection manager.
-const CM_LISTENER: &str = "rdma resource show cm_id state listen pid $!";
+pub const CM_LISTENER: &str = "rdma resource show cm_id state listen pid $!";
 const QPERF_LISTENER: &str = "ss --no-header --listening --tcp sport = 19765";
 
 /// Fewer than perftest's receive queue holds, so that UC and UD lose nothing to a slow receiver.
@@ -26,7 +26,7 @@ fn name(command: &str) -> String {
 }
 
 /// Runs `server` on node 0 and, once `listener` prints something there, `client` on node 1.
-fn converse(cluster: &Cluster, server: &str, listener: &str, client: &str) -> [String; 2] {
+pub fn converse(cluster: &Cluster, server: &str, listener: &str, client: &str) -> [String; 2] {
     let server = cluster.spawn(
         0,
         &format!(

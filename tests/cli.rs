@@ -68,6 +68,13 @@ fn bad_usage_gives_2_with_the_cause_and_the_cure() {
 }
 
 #[test]
+fn a_capture_that_cannot_be_made_gives_2() {
+    let dir = TempDir::new().unwrap();
+    let args = ["serve", "--dir", ".", "--capture", "absent/wire.pcapng"];
+    assert_ends(&mut hcasim(&dir, &args), 2, &["absent/wire.pcapng"]);
+}
+
+#[test]
 fn a_kernel_or_a_build_that_is_none_gives_2() {
     let dir = TempDir::new().unwrap();
     fs::write(dir.path().join("bzImage"), "MZ").unwrap();

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use hcasim::fabric::{Fabric, Policy, Topology};
-use hcasim::lab::Scenario;
+use hcasim::lab::{Capture, Scenario};
 
 use super::{refuse, refuse_file};
 use crate::vm::SubnetManager;
@@ -32,6 +32,10 @@ pub struct FabricOptions {
     /// Partitions, and how the firmware and the SA behave
     #[arg(long, value_name = "FILE")]
     scenario: Option<PathBuf>,
+
+    /// Write every packet to this pcapng file, for Wireshark
+    #[arg(long, value_name = "FILE")]
+    capture: Option<PathBuf>,
 }
 
 impl FabricOptions {
@@ -68,6 +72,10 @@ impl FabricOptions {
             refuse(
                 "a scenario's partitions and [sa] settings are for the built-in SM; use --sm builtin, or configure OpenSM itself",
             );
+        }
+        if let Some(path) = &self.capture {
+            let capture = Capture::create(path).unwrap_or_else(|error| refuse_file(path, error));
+            capture.attach(&mut fabric);
         }
         (fabric, sm)
     }

@@ -1,6 +1,7 @@
 //! Tests of the card and the fabric with no VM. A small driver works them
 //! through registers and memory, as mlx4 does, on a clock that the test moves.
 
+mod capture;
 mod commands;
 mod context;
 mod cq;
