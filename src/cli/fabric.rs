@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use hcasim::fabric::{Fabric, Policy, Topology};
+use hcasim::hca::{Link, Profile};
 use hcasim::lab::{Capture, Scenario};
 
 use super::{refuse, refuse_file};
@@ -28,6 +29,10 @@ pub struct FabricOptions {
     /// Who manages the subnet [default: builtin, or opensm where there is no switch]
     #[arg(long)]
     sm: Option<SubnetManager>,
+
+    /// The link layer of every port, or of each, as in ib,eth [default: the profile's, ib]
+    #[arg(long, value_name = "TYPE", value_delimiter = ',', ignore_case = true)]
+    link: Vec<Link>,
 
     /// Partitions, and how the firmware and the SA behave
     #[arg(long, value_name = "FILE")]
@@ -53,7 +58,14 @@ impl FabricOptions {
             .unwrap_or_default();
         let mut fabric = Fabric::new(&topology, nodes)
             .unwrap_or_else(|error| refuse(format_args!("cannot place {nodes} guests: {error}")));
+        let mut profile = Profile::default();
+        if !self.link.is_empty() {
+            profile.set_links(&self.link).unwrap_or_else(|error| {
+                refuse(format_args!("invalid value for '--link <TYPE>': {error}"))
+            });
+        }
         (0..nodes).for_each(|node| {
+            fabric.card_mut(node).set_profile(&profile);
             fabric
                 .card_mut(node)
                 .set_block_loopback(scenario.block_loopback)

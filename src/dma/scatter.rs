@@ -56,6 +56,17 @@ impl ScatterList {
         }
     }
 
+    /// Drops the first `len` bytes, or all.
+    pub fn drop_first(&mut self, mut len: usize) {
+        self.len = self.len.saturating_sub(len);
+        self.spans.retain_mut(|span| {
+            let skipped = len.min(span.len);
+            span.skip(skipped);
+            len -= skipped;
+            span.len > 0
+        });
+    }
+
     /// Appends a range, joining it to the last one where they touch.
     #[inline]
     pub fn push(&mut self, address: u64, len: usize) -> Result<(), DmaFault> {

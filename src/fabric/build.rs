@@ -6,7 +6,7 @@ use super::cables::{Cables, Device, End};
 use super::manager::{Policy, SubnetManager};
 use super::modelled::Modelled;
 use super::{Fabric, Topology};
-use crate::hca::{Hca, PORTS, Profile};
+use crate::hca::{Hca, Link, PORTS, Profile};
 use crate::ib::Layout;
 use crate::ib::attributes::{IS_SM, NodeType, PortInfo};
 
@@ -78,6 +78,7 @@ impl Fabric {
             cards: hcas,
             modelled,
             names,
+            ethernet: Default::default(),
             pulled: Default::default(),
             manager: None,
             stirred: Vec::new(),
@@ -111,13 +112,16 @@ impl Fabric {
         Ok(fabric)
     }
 
-    /// The first port of a card that has a cable.
+    /// The first port of a card that has a cable. Every Ethernet port has one.
     ///
     /// # Panics
     /// If there is no such card.
     pub fn cabled_port(&self, node: usize) -> Option<u8> {
         assert!(node < self.cards.len());
-        (1..=PORTS).find(|&port| self.cables.other_end(End::card(node, port)).is_some())
+        (1..=PORTS).find(|&port| {
+            self.cards[node].link(port) == Link::Eth
+                || self.cables.other_end(End::card(node, port)).is_some()
+        })
     }
 
     /// Starts the built-in subnet manager, in the switch of the first card, or else in the first switch.

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::Fabric;
 use super::cables::{Device, End};
-use crate::hca::Dump;
+use crate::hca::{Dump, Link};
 use crate::ib::Layout;
 use crate::ib::attributes::PortInfo;
 
@@ -47,10 +47,20 @@ impl Fabric {
                     device: self.find(node)?,
                     port,
                 };
-                let far = self
-                    .cables
-                    .other_end(near)
-                    .ok_or_else(|| ControlError::NoCable(node.clone(), port))?;
+                let (far, is_ethernet) = (
+                    self.cables.other_end(near),
+                    self.ethernet_card(near).is_some(),
+                );
+                if far.is_none() && !is_ethernet {
+                    return Err(ControlError::NoCable(node.clone(), port));
+                }
+                // A card's port has a cable for each type, and they go in and out together.
+                if let Device::Card(card) = near.device {
+                    self.card_mut(card).unplug(port, !up);
+                }
+                let Some(far) = far else {
+                    return Ok(Vec::new());
+                };
                 let changed = [near, far].map(|end| {
                     if up {
                         self.pulled.remove(&end)
@@ -107,6 +117,15 @@ impl Fabric {
         .ok_or_else(|| ControlError::NoSuchNode(name.to_owned()))
     }
 
+    /// The card that this is an Ethernet port of.
+    fn ethernet_card(&mut self, End { device, port }: End) -> Option<usize> {
+        let Device::Card(card) = device else {
+            return None;
+        };
+        (self.node(device).has_port(port) && self.cards[card].link(port) == Link::Eth)
+            .then_some(card)
+    }
+
     /// Cards first.
     fn devices(&self) -> Vec<Device> {
         (0..self.cards.len())
@@ -124,6 +143,22 @@ impl Fabric {
         let mut rows = Vec::new();
         for device in self.devices() {
             for port in 1..=self.node(device).num_ports() {
+                if let Some(card) = self.ethernet_card(End { device, port }) {
+                    let card = &mut self.cards[card];
+                    let is_up = card.has_carrier(port);
+                    rows.push(json!({
+                        "node": names[&device],
+                        "port": port,
+                        "guid": format!("{:#018x}", card.node()[port].gid(0).guid),
+                        "state": if is_up { "active" } else { "down" },
+                        "lid": null,
+                        "sm_lid": null,
+                        "rate": is_up.then_some("40GbE"),
+                        "peer": "ethernet",
+                        "pulled": card.is_unplugged(port),
+                    }));
+                    continue;
+                }
                 let Some(far) = self.cables.other_end(End { device, port }) else {
                     continue;
                 };

@@ -125,6 +125,11 @@ impl Fabric {
                 .iter()
                 .position(|&(_, own, _)| own == place);
             match (verdict, overtaken) {
+                (Verdict::Corrupt, _) if packet.headers.eth.is_some() => {
+                    if let Place::Reaching(node, port) = place {
+                        self.cards[node].count_corrupt_frame(port);
+                    }
+                }
                 (Verdict::Corrupt, _) => far_end
                     .into_iter()
                     .for_each(|end| self.node(end.device)[end.port].count_corrupt()),

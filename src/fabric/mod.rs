@@ -8,6 +8,7 @@ mod build;
 mod cables;
 mod control;
 mod directed_route;
+mod ethernet;
 mod forwarding;
 mod hook;
 mod manager;
@@ -25,6 +26,7 @@ use crate::packet::Packet;
 pub use build::FabricError;
 use cables::{Cables, Device, End};
 pub use control::{ControlError, Request};
+use ethernet::EthernetSwitch;
 pub(crate) use hook::Tap;
 use hook::Wire;
 use manager::SubnetManager;
@@ -43,6 +45,7 @@ pub struct Fabric {
     /// The topology's name for each node, in its order.
     names: Vec<(String, Device)>,
     cables: Cables,
+    ethernet: EthernetSwitch,
     /// Both ends of each cable that is out.
     pulled: FxHashSet<End>,
     /// The built-in SM, and the switch that holds it.
@@ -201,6 +204,9 @@ impl Fabric {
     /// Takes a packet that has left by `from` to wherever the forwarding tables lead.
     #[inline]
     fn carry(&mut self, from: End, packet: &Packet) {
+        if let Some(eth) = &packet.headers.eth {
+            return self.switch_frame(from, eth, packet);
+        }
         self.exits.push(from);
         // With no loop in the tables, a packet crosses no cable twice.
         for _ in 0..=self.cables.count() {

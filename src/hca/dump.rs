@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::abi::{QpContext, QpPath};
 use super::steering::Steering;
-use super::{Hca, PORTS};
+use super::{Hca, Link, PORTS};
 use crate::ib::Layout;
 
 /// A table of a card.
@@ -25,6 +25,10 @@ pub enum Dump {
     Pkeys,
     /// Port counters
     Counters,
+    /// Ethernet ports, with their MAC and VLAN tables
+    Eth,
+    /// Which QPs get which Ethernet frames
+    Flows,
 }
 
 /// A name from `abi`, as the output spells it.
@@ -51,7 +55,9 @@ impl Hca {
                     valid.map(move |(index, pkey)| json!({"port": port, "index": index, "pkey": format!("{:#06x}", pkey.0), "full": pkey.is_full()}))
                 })
                 .collect(),
-            Dump::Counters => (1..=PORTS).map(|port| self.res.node[port].dump_counters(port)).collect(),
+            Dump::Counters => (1..=PORTS).map(|port| { let mut row = self.res.node[port].dump_counters(port); if self.link(port) == Link::Eth { self.res.eth[port].statistics.dump(&mut row); } row }).collect(),
+ Dump::Eth => (1..=PORTS).filter(|&port| self.link(port) == Link::Eth).map(|port| self.res.eth[port].dump(port)).collect(),
+ Dump::Flows => self.steering.dump_ethernet(),
         }
     }
 
@@ -78,7 +84,7 @@ impl Hca {
                 "recv_cqn": context.get(C::RECEIVE_CQN),
                 "send_psn": context.get(C::NEXT_SEND_PSN).0,
                 "recv_psn": context.get(C::NEXT_RECEIVE_PSN).0,
-                "blck_lb": blocking.contains(&qp.qpn),
+                "blck_lb": blocking.contains(&qp.qpn) || path.checks_source(),
             })
         };
         self.qps.sorted().map(row).collect()

@@ -8,9 +8,11 @@ mod counters;
 mod cq;
 mod dump;
 mod eq;
+mod eth;
 pub mod hook;
 mod icm;
 mod inject;
+mod ip;
 mod memory;
 mod pci;
 pub(crate) mod port;
@@ -160,6 +162,7 @@ impl Hca {
     fn restart_firmware(&mut self) {
         let old = std::mem::replace(self, Self::new(self.profile.clone(), &self.identity));
         self.block_loopback = old.block_loopback;
+        self.ports = old.ports.map(PortStatus::after_reset);
         (self.config, self.ram, self.res.signals) = (old.config, old.ram, old.res.signals);
         self.res.schedule.now = old.res.schedule.now;
         self.res.hooks = old.res.hooks;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::abi::{Eqe, EventType};
-use super::{Hca, PORTS};
+use super::abi::{Eqe, EventType, Status};
+use super::{Hca, Link, PORTS};
 use crate::ib::attributes::{PortInfo, PortState};
 use crate::ib::{Layout, PKey};
 
@@ -21,8 +21,19 @@ pub(super) struct PortStatus {
     trained: bool,
     /// An injection has taken the link down.
     cut: bool,
+    /// The cable to the Ethernet switch is out.
+    unplugged: bool,
     /// What the driver last heard.
     active: bool,
+}
+
+impl PortStatus {
+    pub fn after_reset(self) -> Self {
+        Self {
+            unplugged: self.unplugged,
+            ..Self::default()
+        }
+    }
 }
 
 /// What the subnet manager can change of a port.
@@ -50,29 +61,69 @@ impl Hca {
 
     fn apply_power(&mut self, port: u8) {
         let status = self.ports[usize::from(port - 1)];
-        self.res
-            .node
-            .set_powered(port, status.trained && !status.cut);
+        let (is_on, link) = (status.trained && !status.cut, self.link(port));
+        self.res.node.set_powered(port, is_on && link == Link::Ib);
+        self.res.eth[port].has_carrier = is_on && link == Link::Eth && !status.unplugged;
+        self.report_port_changes();
     }
 
-    fn link_due(&self, status: &PortStatus) -> Option<Duration> {
-        let quiet = Duration::from_millis(self.profile.ports.training_ms.into());
-        status
-            .opened
-            .map(|opened| (self.last_command + quiet).min(opened + quiet * LONGEST_TRAINING))
+    /// What a port is now.
+    #[inline]
+    pub(crate) fn link(&self, port: u8) -> Link {
+        self.res.eth[port].link
+    }
+
+    /// Makes a port the type that a command takes it for, if the card allows that. A change closes the port.
+    pub(super) fn use_as(&mut self, port: u8, link: Link) -> Result<(), Status> {
+        if self.link(port) != link {
+            if !self.profile.ports.changeable {
+                return Err(Status::BadParam);
+            }
+            self.res.eth[port].link = link;
+            self.open_port(port, false);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn has_carrier(&self, port: u8) -> bool {
+        self.res.eth[port].has_carrier
+    }
+
+    pub(crate) fn is_unplugged(&self, port: u8) -> bool {
+        self.ports[usize::from(port - 1)].unplugged
+    }
+
+    /// Pulls a port's Ethernet cable, or puts it back.
+    pub(crate) fn unplug(&mut self, port: u8, unplugged: bool) {
+        self.ports[usize::from(port - 1)].unplugged = unplugged;
+        self.apply_power(port);
+    }
+
+    pub(crate) fn count_corrupt_frame(&mut self, port: u8) {
+        self.res.eth[port].statistics.corrupt += 1;
+    }
+
+    /// mlx4_en listens before it opens a port, so an Ethernet link need not wait.
+    fn link_due(&self, port: u8) -> Option<Duration> {
+        let opened = self.ports[usize::from(port - 1)].opened?;
+        Some(match self.link(port) {
+            Link::Ib => {
+                let quiet = Duration::from_millis(self.profile.ports.training_ms.into());
+                (self.last_command + quiet).min(opened + quiet * LONGEST_TRAINING)
+            }
+            Link::Eth => opened,
+        })
     }
 
     pub(super) fn next_link_up(&self) -> Option<Duration> {
-        self.ports
-            .iter()
-            .filter_map(|status| self.link_due(status))
-            .min()
+        (1..=PORTS).filter_map(|port| self.link_due(port)).min()
     }
 
     pub(super) fn bring_links_up(&mut self) {
         for (port, index) in (1..=PORTS).zip(0..) {
             if self
-                .link_due(&self.ports[index])
+                .link_due(port)
                 .is_some_and(|due| due <= self.res.schedule.now)
             {
                 (self.ports[index].opened, self.ports[index].trained) = (None, true);
@@ -81,10 +132,11 @@ impl Hca {
         }
     }
 
-    /// A port counts as up for the driver only once the SM has made it active.
+    /// An InfiniBand port counts as up for the driver only once the SM has made it active.
     pub(crate) fn report_port_changes(&mut self) {
         for (port, status) in (1..=PORTS).zip(&mut self.ports) {
-            let active = self.res.node[port].state() == PortState::Active;
+            let active =
+                self.res.node[port].state() == PortState::Active || self.res.eth[port].has_carrier;
             if std::mem::replace(&mut status.active, active) != active {
                 let subtype = if active {
                     Eqe::PORT_ACTIVE

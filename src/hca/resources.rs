@@ -5,6 +5,7 @@ use super::abi::{InitHca, Status};
 use super::counters::Counters;
 use super::cq::Cq;
 use super::eq::EventQueues;
+use super::eth::EthPorts;
 use super::hook::{Held, Hooks, Waiting};
 use super::memory::Memory;
 use super::port::Node;
@@ -29,6 +30,7 @@ pub(super) struct Resources {
     pub waiting: Waiting<Held>,
     pub schedule: Schedule,
     pub node: Node,
+    pub eth: EthPorts,
     pub tpt: Tpt,
     pub eqs: EventQueues,
     pub cqs: Table<Cq>,
@@ -52,6 +54,7 @@ impl Resources {
             waiting: Waiting::default(),
             schedule: Schedule::default(),
             node,
+            eth: EthPorts::new(&profile.ports.types),
             tpt: Tpt::default(),
             eqs: EventQueues::default(),
             cqs: Table::default(),

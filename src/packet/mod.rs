@@ -172,6 +172,16 @@ impl Packet {
         self.headers.encode(self.payload.len(), fill, out);
     }
 
+    /// A single packet on Ethernet as a plain frame, even if it is RoCE.
+    pub(crate) fn to_plain_frame(&self) -> Option<Self> {
+        let (mut bytes, mut plain) = (Vec::new(), Self::default());
+        self.encode(&mut bytes);
+        let (eth, rest) = Eth::parse(&bytes)?;
+        plain.headers.eth = Some(eth);
+        plain.payload.append(rest);
+        Some(plain)
+    }
+
     /// Decodes an Ethernet frame without its FCS. What is not well-formed RoCE is
     /// [`Protocol::Other`]. Returns `None` for a runt, and for RoCE with a bad ICRC.
     pub fn from_frame(frame: &[u8]) -> Option<Self> {

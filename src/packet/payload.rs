@@ -1,5 +1,7 @@
 //! The bytes after a packet's headers.
 
+use std::ops::Range;
+
 use crate::dma::{DmaSpace, ScatterList};
 
 /// Bytes of its own (inline data, or what the card has edited), then bytes
@@ -53,11 +55,18 @@ impl Payload {
     /// Copies what is borrowed, so that it can be edited or kept.
     #[inline]
     pub fn make_owned(&mut self) -> &mut Vec<u8> {
-        if self.borrowed.len() > 0 {
-            let start = self.owned.len();
-            self.owned.resize(start + self.borrowed.len(), 0);
+        self.own_first(usize::MAX)
+    }
+
+    /// Copies only enough that the first `len` bytes can be edited. Returns all that is owned.
+    #[inline]
+    pub(crate) fn own_first(&mut self, len: usize) -> &mut Vec<u8> {
+        let start = self.owned.len();
+        let more = len.saturating_sub(start).min(self.borrowed.len());
+        if more > 0 {
+            self.owned.resize(start + more, 0);
             self.borrowed.read(&[], 0, &mut self.owned[start..]);
-            self.borrowed.clear();
+            self.borrowed.drop_first(more);
         }
         &mut self.owned
     }
@@ -65,6 +74,16 @@ impl Payload {
     /// Fills `bytes` from `skip` on, as far as the payload goes.
     pub fn read(&self, skip: u32, bytes: &mut [u8]) {
         self.borrowed.read(&self.owned, skip as usize, bytes);
+    }
+
+    /// Shows a range of the payload in pieces, for a checksum. Guest RAM may change, so it is never a slice.
+    pub(crate) fn visit(&self, range: Range<u32>, mut visit: impl FnMut(&[u8])) {
+        let mut buffer = [0; 1024];
+        for start in range.clone().step_by(buffer.len()) {
+            let len = buffer.len().min((range.end - start) as usize);
+            self.read(start, &mut buffer[..len]);
+            visit(&buffer[..len]);
+        }
     }
 
     /// The one copy: fills `target` from `skip` on, the last byte last.

@@ -125,6 +125,8 @@ layout! {
         SLID: u16 = at(0x08);
         /// MOD_STAT_CFG only.
         CONFIG_PORT: u8 = at(0x0a);
+        /// The Ethernet form of SET_PORT only.
+        SETTING: u8 = at(0x0a);
         OUT_PARAM: u64 = at(0x0c);
         TOKEN: u16 = at(0x14);
         STATUS: Status = at(0x18);

@@ -28,6 +28,8 @@ codes! {
         Xrc = 6 "XRC",
         /// The driver writes the headers: QP0 and QP1.
         Mlx = 7 "MLX",
+        /// The model's own name for MLX with an MTU code of 7: raw Ethernet.
+        Raw = 0xff "RAW",
     }
 }
 
@@ -79,6 +81,7 @@ layout! {
     QpContext[0xf8] {
         STATE: QpState = word(0x00, 31, 28);
         SERVICE: ServiceType = word(0x00, 23, 16);
+        RSS: bool = word(0x00, 13, 13);
         MIGRATION: MigrationState = word(0x00, 12, 11);
         PD: u32 = wide(0x05, 3);
         MTU: u8 = byte(0x08, 7, 5);
@@ -113,12 +116,17 @@ layout! {
         MSN: u32 = wide(0xb1, 3);
         RQ_COUNTER: u32 = wide(0xb4, 2);
         SQ_COUNTER: u32 = wide(0xb6, 2);
+        KEEP_VLAN: bool = word(0xc0, 30, 30);
+        KEEP_FCS: bool = word(0xc0, 29, 29);
         LOG_PAGE_SIZE: u8 = byte(0xc8, 5, 0);
         MTT: u64 = wide(0xcb, 5);
     }
 
     /// `qp.h`, `struct mlx4_qp_path`.
     QpPath[0x2c] {
+        /// Looped multicast is checked, and by its sender's counter.
+        SOURCE_CHECK: bool = byte(0x00, 1, 1);
+        CHECK_COUNTER: bool = byte(0x01, 7, 7);
         PKEY_INDEX: u8 = byte(0x03, 6, 0);
         COUNTER_INDEX: u8 = at(0x04);
         GRH: bool = byte(0x05, 7, 7);
@@ -204,9 +212,14 @@ impl QpPath {
     pub fn port(&self) -> u8 {
         self.get(Self::PORT) + 1
     }
+
+    pub fn checks_source(&self) -> bool {
+        self.get(Self::SOURCE_CHECK) && self.get(Self::CHECK_COUNTER)
+    }
 }
 
 impl QpContext {
     pub const PRIMARY_PATH: usize = 0x18;
     pub const ALTERNATE_PATH: usize = 0x44;
+    pub const RAW_MTU: u8 = 7;
 }

@@ -76,14 +76,17 @@ layout! {
 
     /// `cq.h`: `struct mlx4_cqe`, with the error and timestamp forms over it.
     Cqe[32] {
+        TAGGED: bool = word(0x00, 29, 29);
         QPN: u32 = wide(0x01, 3);
-        /// Immediate data, the invalidated key, or the P_Key index.
+        /// Immediate data, the invalidated key, the P_Key index or the RSS hash.
         IMMEDIATE: u32 = at(0x04);
         GRH: bool = byte(0x08, 7, 7);
         PATH_BITS: u8 = byte(0x08, 6, 0);
         /// The SRQ's number on an XRC QP.
         SOURCE_QPN: u32 = wide(0x09, 3);
         SL: u8 = byte(0x0c, 7, 4);
+        /// The whole tag.
+        VLAN: u16 = at(0x0c);
         SLID: Lid = at(0x0e);
         TIMESTAMP_HIGH: u64 = wide(0x0c, 4);
         IP_OK: bool = word(0x10, 28, 28);

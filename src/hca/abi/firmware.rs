@@ -1,6 +1,7 @@
 //! Mailboxes that describe and set up the card. Unless noted, each is laid out
 //! in the `fw.c` function named after its command.
 
+use crate::ib::Mac;
 use crate::ib::layout::layout;
 
 layout! {
@@ -74,14 +75,20 @@ layout! {
 
     QueryPort[0x40] {
         LINK_UP: bool = byte(0x00, 7, 7);
+        SUGGEST_ETHERNET: bool = byte(0x00, 3, 3);
+        ETHERNET: bool = byte(0x00, 1, 1);
         INFINIBAND: bool = byte(0x00, 0, 0);
         IB_MTU: u8 = at(0x01);
+        ETH_MTU: u16 = at(0x02);
+        ETH_SPEED: u8 = at(0x05);
         WIDTH: u8 = at(0x06);
         LOG_GIDS: u8 = byte(0x07, 7, 4);
         LOG_PKEYS: u8 = byte(0x07, 3, 0);
         LOG_VLANS: u8 = byte(0x0a, 7, 4);
         LOG_MACS: u8 = byte(0x0a, 3, 0);
+        TRAFFIC_CLASSES: u8 = byte(0x0b, 7, 4);
         VLS: u8 = byte(0x0b, 3, 0);
+        MAC: Mac = wide(0x12, 6);
     }
 
     QueryAdapter[0x100] {

@@ -6,11 +6,13 @@
 mod command;
 mod context;
 mod entry;
+mod ethernet;
 mod firmware;
 mod wqe;
 
 pub use command::*;
 pub use context::*;
 pub use entry::*;
+pub use ethernet::*;
 pub use firmware::*;
 pub use wqe::*;

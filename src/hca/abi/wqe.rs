@@ -34,10 +34,15 @@ layout! {
     /// With `struct mlx4_wqe_mlx_seg` over it.
     ControlSegment[16] {
         OPCODE: WqeOpcode = byte(3, 4, 0);
+        /// Raw Ethernet only.
+        VLAN: u16 = at(4);
+        INSERT_VLAN: bool = byte(6, 6, 6);
         FENCE: bool = byte(7, 6, 6);
         /// In units of 16 bytes.
         SIZE: u8 = byte(7, 5, 0);
         XRC_SRQN: u32 = wide(8, 3);
+        /// Raw Ethernet only. The rest of the address is in the immediate data.
+        DMAC_HIGH: u16 = at(8);
         /// MLX only: the source LID in the WQE is the whole LID.
         SOURCE_LID_GIVEN: bool = word(8, 16, 16);
         L4_CHECKSUM: bool = word(8, 5, 5);

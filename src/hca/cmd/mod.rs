@@ -1,5 +1,6 @@
 //! The command interface: from the HCR to a handler, and back as a status or an event.
 
+mod ethernet;
 mod lifecycle;
 mod objects;
 mod ports;
@@ -48,8 +49,11 @@ impl Hca {
     fn begin(&mut self, command: &Hcr) {
         let (opcode, modifier) = (command.get(Hcr::OPCODE), command.get(Hcr::IN_MODIFIER));
         self.res.signals.task = Task::Command { opcode, modifier };
-        // Programs that wait for a port poll it with MAD_IFC.
-        if opcode != Opcode::MadIfc {
+        // Programs that wait for a port poll it with MAD_IFC, and mlx4_en never stops polling its counters.
+        if !matches!(
+            opcode,
+            Opcode::MadIfc | Opcode::DumpEthStats | Opcode::QueryIfStat
+        ) {
             self.last_command = self.res.schedule.now;
         }
     }
@@ -100,45 +104,48 @@ impl Hca {
 
     fn dispatch(&mut self, command: &Hcr) -> Outcome {
         use {Opcode as O, Phase as P};
-        let (needs, handler): (Phase, fn(&mut Self, &Hcr) -> Outcome) =
-            match command.get(Hcr::OPCODE) {
-                O::Nop => (P::Reset, |_, _| Ok(None)),
-                O::QueryFw => (P::Reset, Self::query_fw),
-                O::MapFa | O::RunFw | O::UnmapFa => (P::Reset, Self::firmware_area),
-                O::QueryDevCap => (P::Running, Self::query_dev_cap),
-                O::QueryPort => (P::Running, Self::query_port),
-                O::QueryAdapter => (P::Running, Self::query_adapter),
-                O::ModStatCfg => (P::Running, Self::mod_stat_cfg),
-                O::SetIcmSize | O::MapIcmAux | O::UnmapIcmAux => (P::Running, Self::auxiliary_icm),
-                O::MapIcm => (P::Running, Self::map_icm),
-                O::UnmapIcm => (P::Running, Self::unmap_icm),
-                O::InitHca => (P::Running, Self::init_hca),
-                O::CloseHca => (P::Open, Self::close_hca),
-                O::QueryHca => (P::Open, Self::query_hca),
-                O::DiagRprt | O::QueryIfStat => (P::Open, Self::query_counters),
-                O::InitPort | O::ClosePort => (P::Open, Self::power_port),
-                O::SetPort => (P::Open, Self::set_port),
-                O::SetNode => (P::Open, Self::set_node),
-                O::MadIfc => (P::Open, Self::mad_ifc),
-                O::Sw2HwMpt | O::Hw2SwMpt | O::SyncTpt => (P::Open, Self::mpt_command),
-                O::Sw2HwEq | O::Hw2SwEq | O::MapEq => (P::Open, Self::eq_command),
-                O::Sw2HwCq | O::Hw2SwCq | O::ModifyCq => (P::Open, Self::cq_command),
-                O::Sw2HwSrq | O::Hw2SwSrq | O::QuerySrq | O::ArmSrq => (P::Open, Self::srq_command),
-                O::FlowAttach | O::FlowDetach => (P::Open, Self::flow_command),
-                O::MgidHash | O::ReadMcg | O::WriteMcg => (P::Open, Self::multicast_command),
-                O::ConfSpecialQp | O::Rst2InitQp | O::ToErrQp | O::ToRstQp | O::QueryQp => {
-                    (P::Open, Self::qp_command)
-                }
-                O::Init2InitQp
-                | O::Init2RtrQp
-                | O::Rtr2RtsQp
-                | O::Rts2RtsQp
-                | O::SqErr2RtsQp
-                | O::Rts2SqdQp
-                | O::Sqd2RtsQp
-                | O::Sqd2SqdQp => (P::Open, Self::qp_transition),
-                _ => return Err(Status::BadOp),
-            };
+        let (needs, handler): (Phase, fn(&mut Self, &Hcr) -> Outcome) = match command
+            .get(Hcr::OPCODE)
+        {
+            O::Nop | O::HwHealthCheck => (P::Reset, |_, _| Ok(None)),
+            O::QueryFw => (P::Reset, Self::query_fw),
+            O::MapFa | O::RunFw | O::UnmapFa => (P::Reset, Self::firmware_area),
+            O::QueryDevCap => (P::Running, Self::query_dev_cap),
+            O::QueryPort => (P::Running, Self::query_port),
+            O::QueryAdapter => (P::Running, Self::query_adapter),
+            O::ModStatCfg => (P::Running, Self::mod_stat_cfg),
+            O::SetIcmSize | O::MapIcmAux | O::UnmapIcmAux => (P::Running, Self::auxiliary_icm),
+            O::MapIcm => (P::Running, Self::map_icm),
+            O::UnmapIcm => (P::Running, Self::unmap_icm),
+            O::InitHca => (P::Running, Self::init_hca),
+            O::CloseHca => (P::Open, Self::close_hca),
+            O::QueryHca => (P::Open, Self::query_hca),
+            O::DiagRprt | O::QueryIfStat => (P::Open, Self::query_counters),
+            O::InitPort | O::ClosePort => (P::Open, Self::power_port),
+            O::SetPort => (P::Open, Self::set_port),
+            O::SetVlanFltr | O::SetMcastFltr | O::DumpEthStats => (P::Open, Self::ethernet_command),
+            O::UpdateQp => (P::Open, Self::update_qp),
+            O::SetNode => (P::Open, Self::set_node),
+            O::MadIfc => (P::Open, Self::mad_ifc),
+            O::Sw2HwMpt | O::Hw2SwMpt | O::SyncTpt => (P::Open, Self::mpt_command),
+            O::Sw2HwEq | O::Hw2SwEq | O::MapEq => (P::Open, Self::eq_command),
+            O::Sw2HwCq | O::Hw2SwCq | O::ModifyCq => (P::Open, Self::cq_command),
+            O::Sw2HwSrq | O::Hw2SwSrq | O::QuerySrq | O::ArmSrq => (P::Open, Self::srq_command),
+            O::FlowAttach | O::FlowDetach => (P::Open, Self::flow_command),
+            O::MgidHash | O::ReadMcg | O::WriteMcg => (P::Open, Self::multicast_command),
+            O::ConfSpecialQp | O::Rst2InitQp | O::ToErrQp | O::ToRstQp | O::QueryQp => {
+                (P::Open, Self::qp_command)
+            }
+            O::Init2InitQp
+            | O::Init2RtrQp
+            | O::Rtr2RtsQp
+            | O::Rts2RtsQp
+            | O::SqErr2RtsQp
+            | O::Rts2SqdQp
+            | O::Sqd2RtsQp
+            | O::Sqd2SqdQp => (P::Open, Self::qp_transition),
+            _ => return Err(Status::BadOp),
+        };
         if self.phase < needs {
             return Err(Status::BadSysState);
         }

@@ -1,10 +1,17 @@
 //! Commands for queues, keys and multicast groups: mailboxes in, and their owners' work.
 
+use zerocopy::FromBytes;
+
 use super::{Outcome, owner};
-use crate::hca::Hca;
-use crate::hca::abi::{FlowRule, Hcr, Opcode, QpContext, QpMailbox, QpState, Status};
+use crate::hca::abi::{
+    FlowControl, FlowRule, Hcr, Opcode, QpContext, QpMailbox, QpState, Status, flow_spec,
+};
 use crate::hca::qp::Qp;
+use crate::hca::{Hca, Link};
 use crate::ib::{Gid, Layout};
+
+/// More than one spec of each kind takes.
+const LONGEST_RULE: usize = 0x100;
 
 impl Hca {
     pub(super) fn mpt_command(&mut self, command: &Hcr) -> Outcome {
@@ -88,12 +95,20 @@ impl Hca {
                 let entry = self.steering.groups()?.read(index)?;
                 self.reply(command, &entry[..])
             }
-            (_, 0) => {
+            (_, op_modifier @ (0 | 1)) => {
                 let mut entry = vec![0; self.steering.groups()?.entry_size];
                 self.read_inbox(command, &mut entry)?;
-                self.steering.groups()?.write(index, entry).map(|()| None)
+                if op_modifier == 0 {
+                    return self.steering.groups()?.write(index, entry).map(|()| None);
+                }
+                // `mlx4_WRITE_PROMISC`.
+                let [_, port, _, steer] = index.to_be_bytes();
+                let port = self.port_number(port)?;
+                self.steering
+                    .groups()?
+                    .write_promiscuous(port, steer & 2 == 0, &entry)
+                    .map(|()| None)
             }
-            // The promiscuous lists are for Ethernet ports.
             _ => Err(Status::BadParam),
         }
     }
@@ -106,13 +121,21 @@ impl Hca {
                 .detach(command.get(Hcr::IN_PARAM))
                 .map(|()| None);
         }
-        // The modifier is the rule's size in words. A longer rule matches on more than an MGID.
-        if 4 * command.get(Hcr::IN_MODIFIER) as usize != size_of::<FlowRule>() {
-            return Err(Status::BadParam);
+        // The modifier is the rule's size in words.
+        let mut mailbox = [0; LONGEST_RULE];
+        let bytes = mailbox
+            .get_mut(..4 * command.get(Hcr::IN_MODIFIER) as usize)
+            .ok_or(Status::BadParam)?;
+        self.read_inbox(command, bytes)?;
+        let (control, specs) = FlowControl::read_from_prefix(bytes).or(Err(Status::BadParam))?;
+        let link = self.link(self.port_number(control.get(FlowControl::PORT))?);
+        let flows = self.steering.flows()?;
+        match FlowRule::read_from_bytes(bytes) {
+            Ok(rule) if rule.get(FlowRule::SPEC) == flow_spec::IB => flows.attach(&rule),
+            _ if link == Link::Eth => flows.attach_ethernet(control, specs),
+            _ => Err(Status::BadParam),
         }
-        let rule: FlowRule = self.inbox(command)?;
-        self.port_number(rule.get(FlowRule::PORT))?;
-        self.steering.flows()?.attach(&rule).map(Some)
+        .map(Some)
     }
 
     pub(super) fn qp_command(&mut self, command: &Hcr) -> Outcome {

@@ -3,7 +3,7 @@
 use super::Outcome;
 use crate::hca::abi::{Hcr, Opcode, SetPort, Status};
 use crate::hca::port::Arrival;
-use crate::hca::{Hca, PORTS};
+use crate::hca::{Hca, Link, PORTS};
 use crate::ib::attributes::PortInfo;
 use crate::ib::mad::{self, Mad, Method, smp};
 use crate::ib::{Layout, Lid, Mtu};
@@ -28,9 +28,14 @@ impl Hca {
 
     pub(super) fn set_port(&mut self, command: &Hcr) -> Outcome {
         let number = self.port_number(command.get(Hcr::INDEX))?;
-        // Other modifiers are for Ethernet ports.
-        if command.get(Hcr::OP_MODIFIER) != 0 {
-            return Err(Status::BadParam);
+        // No command names a port's type. The driver just sets it up as one.
+        match command.get(Hcr::OP_MODIFIER) {
+            0 => self.use_as(number, Link::Ib)?,
+            1 => {
+                self.use_as(number, Link::Eth)?;
+                return self.set_ethernet_port(command, number);
+            }
+            _ => return Err(Status::BadParam),
         }
         let settings: SetPort = self.inbox(command)?;
         let port = &mut self.res.node[number];

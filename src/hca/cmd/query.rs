@@ -10,12 +10,14 @@ use crate::hca::memory::MTT_ENTRY_SIZE;
 use crate::hca::port::Node;
 
 use crate::hca::tpt::RESERVED_LKEY;
-use crate::hca::{Hca, registers};
+use crate::hca::{Hca, Link, eth, registers};
 use crate::ib::attributes::{PortInfo, PortState};
 use crate::ib::{Layout, Mtu};
 
 /// The op modifier of both MOD_STAT_CFG's and DIAG_RPRT's queries.
 const QUERY: u8 = 2;
+/// `en_port.h`, `MLX4_EN_40G_SPEED`.
+const SPEED_40G: u8 = 0x40;
 
 impl Hca {
     pub(super) fn query_fw(&mut self, command: &Hcr) -> Outcome {
@@ -50,11 +52,28 @@ impl Hca {
     }
 
     pub(super) fn query_port(&mut self, command: &Hcr) -> Outcome {
-        let port = &self.res.node[self.port_number(command.get(Hcr::INDEX))?];
+        let number = self.port_number(command.get(Hcr::INDEX))?;
+        let (port, link, changeable) = (
+            &self.res.node[number],
+            self.link(number),
+            self.profile.ports.changeable,
+        );
+        let log_eth_table_size = eth::TABLE_SIZE.ilog2().to_le_bytes()[0];
         let log_table_size = Node::CA_TABLE_SIZE.ilog2().to_le_bytes()[0];
         let reply = QueryPort::default()
-            .with(QueryPort::INFINIBAND, true)
-            .with(QueryPort::LINK_UP, port.state() != PortState::Down)
+            .with(QueryPort::INFINIBAND, changeable || link == Link::Ib)
+            .with(QueryPort::ETHERNET, changeable || link == Link::Eth)
+            .with(QueryPort::SUGGEST_ETHERNET, link == Link::Eth)
+            .with(
+                QueryPort::LINK_UP,
+                port.state() != PortState::Down || self.has_carrier(number),
+            )
+            .with(QueryPort::ETH_MTU, eth::MAX_MTU)
+            .with(QueryPort::ETH_SPEED, SPEED_40G)
+            .with(
+                QueryPort::MAC,
+                eth::permanent_mac(self.identity.port_guid(number)),
+            )
             .with(QueryPort::IB_MTU, Mtu::MAX.code())
             .with(
                 QueryPort::WIDTH,
@@ -62,9 +81,9 @@ impl Hca {
             )
             .with(QueryPort::LOG_GIDS, log_table_size)
             .with(QueryPort::LOG_PKEYS, log_table_size)
-            // With fewer than it wants, the driver warns even on an InfiniBand port.
-            .with(QueryPort::LOG_VLANS, 7)
-            .with(QueryPort::LOG_MACS, 7)
+            .with(QueryPort::LOG_VLANS, log_eth_table_size)
+            .with(QueryPort::LOG_MACS, log_eth_table_size)
+            .with(QueryPort::TRAFFIC_CLASSES, 8)
             .with(QueryPort::VLS, 8);
         self.reply(command, &reply)
     }

@@ -131,6 +131,22 @@ impl Profile {
         Ok(())
     }
 
+    /// Gives every port one type, or each port its own. The error says why they do not fit.
+    pub fn set_links(&mut self, links: &[Link]) -> Result<(), String> {
+        let types = &mut self.ports.types;
+        match links {
+            &[link] => types.fill(link),
+            _ if links.len() == types.len() => types.copy_from_slice(links),
+            _ => {
+                return Err(format!(
+                    "the card takes one type, or one for each of its ports, of which it has {}",
+                    types.len()
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// Refuses what the model could not present, or would not be safe with.
     fn check(&self) -> Result<(), String> {
         let (pci, firmware) = (&self.pci, &self.firmware);

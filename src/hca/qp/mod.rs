@@ -10,7 +10,7 @@ pub(super) use transition::next_state;
 use std::time::Duration;
 
 use super::Function;
-use super::abi::{QpContext, QpPath, QpState, ServiceType};
+use super::abi::{QpContext, QpPath, QpState, RssContext, ServiceType};
 use super::resources::Resources;
 use super::ring::Ring;
 use super::rq::ReceiveQueue;
@@ -27,6 +27,8 @@ pub(super) struct Qp {
     /// A QP that went from reset straight to error has no queues.
     pub sq: Option<Ring>,
     pub rq: Option<ReceiveQueue>,
+    /// An RSS QP has this in place of queues.
+    pub rss: Option<Box<RssContext>>,
     pub requester: Requester,
     pub responder: Responder,
     /// The ACK timeout, an RNR wait, or in error the next look at the receive queue.
@@ -50,6 +52,7 @@ impl Qp {
             context: QpContext::default(),
             sq: None,
             rq: None,
+            rss: None,
             requester: Requester::default(),
             responder: Responder::default(),
             timer: Timer::default(),
@@ -72,7 +75,12 @@ impl Qp {
 
     #[inline]
     pub fn service(&self) -> ServiceType {
-        self.context.get(QpContext::SERVICE)
+        match self.context.get(QpContext::SERVICE) {
+            ServiceType::Mlx if self.context.get(QpContext::MTU) == QpContext::RAW_MTU => {
+                ServiceType::Raw
+            }
+            service => service,
+        }
     }
 
     #[inline]

@@ -3,8 +3,8 @@
 use super::Qp;
 use super::merge::merge;
 use crate::hca::abi::{
-    EventType, MAX_RECEIVE_WQE, MigrationState, Opcode, QpContext, QpPath, QpState, ServiceType,
-    Status, optpar,
+    EventType, MAX_RECEIVE_WQE, MigrationState, Opcode, QpContext, QpPath, QpState, RssContext,
+    ServiceType, Status, optpar,
 };
 use crate::hca::resources::Resources;
 use crate::hca::ring::Buffer;
@@ -53,6 +53,18 @@ impl Qp {
         {
             return Err(Status::BadResource);
         }
+        self.context = context
+            .with(C::STATE, QpState::Init)
+            .with(C::LOCAL_QPN, self.qpn);
+        self.commanded = QpState::Init;
+        let is_raw = self.service() == S::Raw;
+        if is_raw && context.get(C::RSS) {
+            self.rss = Some(Box::new(context.part(RssContext::OFFSET)));
+            return Ok(());
+        }
+        // mlx4_en's send rings name a doorbell record that is not there. Only mlx4_en gives a path this early.
+        let only_sends =
+            is_raw && self.path().get(QpPath::SCHED_QUEUE) != 0 && context.get(C::LOG_RQ_SIZE) == 0;
         let buffer = Buffer::new(
             self.owner,
             context.get(C::MTT),
@@ -60,7 +72,7 @@ impl Qp {
         )?;
         let mut sq_offset = 0;
         // Without a receive queue of its own, a QP's RQ fields are junk.
-        if !uses_srq && service != S::Xrc {
+        if !uses_srq && service != S::Xrc && !only_sends {
             let (log_rq_size, log_rq_stride) =
                 (context.get(C::LOG_RQ_SIZE), context.get(C::LOG_RQ_STRIDE));
             if log_rq_size > res.limits.log_max_qp_wqes || 16 << log_rq_stride > MAX_RECEIVE_WQE {
@@ -80,10 +92,6 @@ impl Qp {
             ));
         }
         self.sq = Some(buffer.wqes(sq_offset, log_sq_size, log_sq_stride));
-        self.context = context
-            .with(C::STATE, QpState::Init)
-            .with(C::LOCAL_QPN, self.qpn);
-        self.commanded = QpState::Init;
         Ok(())
     }
 
@@ -98,8 +106,10 @@ impl Qp {
         let next = next_state(opcode, self.state()).ok_or(Status::BadQpState)?;
         match opcode {
             Opcode::Init2RtrQp => {
-                Mtu::from_code(given.get(C::MTU)).ok_or(Status::BadParam)?;
-                self.context.take(given, C::MTU);
+                if self.service() != ServiceType::Raw {
+                    Mtu::from_code(given.get(C::MTU)).ok_or(Status::BadParam)?;
+                    self.context.take(given, C::MTU);
+                }
                 self.context.take(given, C::LOG_MAX_MESSAGE);
                 self.context.take(given, C::REMOTE_QPN);
                 self.responder.start(given.get(C::NEXT_RECEIVE_PSN));

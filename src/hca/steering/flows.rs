@@ -4,14 +4,14 @@
 use rustc_hash::FxHashMap;
 
 use super::Member;
-use crate::hca::abi::{FlowRule, Status};
+use super::rules::Rules;
+use crate::hca::abi::{FlowControl, FlowRule, Status};
 use crate::ib::{Gid, Layout};
 
 /// As a real card reports. The hash table of the other modes holds 248.
 pub(in crate::hca) const MAX_QPS_PER_FLOW: u8 = 244;
 /// Over all groups. It bounds a card's memory.
 const MAX_RULES: usize = 1 << 18;
-const INFINIBAND_SPEC: u16 = 0xe005;
 
 #[derive(Default)]
 struct Flow {
@@ -33,6 +33,7 @@ impl Flow {
 pub(in crate::hca) struct Flows {
     flows: FxHashMap<Gid, Flow>,
     gids: FxHashMap<u64, Gid>,
+    pub(super) ethernet: Rules,
     last_id: u64,
     size: usize,
 }
@@ -49,10 +50,7 @@ impl Flows {
     pub fn attach(&mut self, rule: &FlowRule) -> Result<u64, Status> {
         use FlowRule as R;
         let is_whole_gid = rule.get(R::GID_PREFIX_MASK) & rule.get(R::GID_GUID_MASK) == u64::MAX;
-        if !is_whole_gid
-            || (rule.get(R::TYPE), rule.get(R::SPEC), rule.get(R::QPN_MASK))
-                != (0, INFINIBAND_SPEC, 0)
-        {
+        if !is_whole_gid || (rule.get(R::TYPE), rule.get(R::QPN_MASK)) != (0, 0) {
             return Err(Status::BadParam);
         }
         let gid = Gid {
@@ -82,8 +80,16 @@ impl Flows {
         Ok(self.last_id)
     }
 
+    pub fn attach_ethernet(&mut self, control: FlowControl, specs: &[u8]) -> Result<u64, Status> {
+        self.last_id += 1;
+        self.ethernet.attach(self.last_id, control, specs)?;
+        Ok(self.last_id)
+    }
+
     pub fn detach(&mut self, id: u64) -> Result<(), Status> {
-        let gid = self.gids.remove(&id).ok_or(Status::BadResource)?;
+        let Some(gid) = self.gids.remove(&id) else {
+            return self.ethernet.detach(id);
+        };
         let flow = self.flows.entry(gid).or_default();
         flow.rules.retain(|&(rule, _)| rule != id);
         flow.refresh();

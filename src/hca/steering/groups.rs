@@ -1,22 +1,26 @@
 //! The multicast group table. The driver runs it as a hash table with chains
 //! (`mcg.c`), and the card supplies the hash and follows the chains.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
 use zerocopy::FromBytes;
 
 use super::Member;
 use crate::hca::abi::{InitHca, Mgm, MgmMember, Status};
 use crate::hca::table::Table;
-use crate::ib::{Gid, Layout};
+use crate::ib::{Gid, Layout, Mac};
 
 const INFINIBAND: u8 = 0;
+const ETHERNET: u8 = 1;
 /// What the driver asks for. It bounds both memory and the longest chain.
 const MAX_LOG_SIZE: u8 = 13;
 
 struct Group {
     /// As written, since the driver reads it back to edit it.
     entry: Vec<u8>,
-    /// `None` for an Ethernet address.
-    gid: Option<Gid>,
+    /// The protocol and the GID.
+    key: (u8, Gid),
     next: u32,
     members: Vec<Member>,
 }
@@ -25,6 +29,8 @@ struct Group {
 pub(in crate::hca) struct Groups {
     /// Entries that are absent read as zero.
     groups: Table<Group>,
+    /// By port, and by whether it is for multicast.
+    promiscuous: BTreeMap<(u8, bool), Vec<Member>>,
     size: u32,
     hash_size: u32,
     pub entry_size: usize,
@@ -43,6 +49,7 @@ impl Groups {
         }
         Ok(Self {
             groups: Table::new(log_size),
+            promiscuous: BTreeMap::new(),
             size: 1 << log_size,
             hash_size: 1 << log_hash_size,
             entry_size: 1 << log_entry_size,
@@ -65,51 +72,125 @@ impl Groups {
 
     pub fn write(&mut self, index: u32, entry: Vec<u8>) -> Result<(), Status> {
         self.groups.check_index(index)?;
-        let (header, rest) = Mgm::read_from_prefix(&entry).or(Err(Status::BadParam))?;
-        let words = rest
-            .as_chunks()
-            .0
-            .get(..header.get(Mgm::MEMBERS) as usize)
-            .ok_or(Status::BadParam)?;
-        let member = |word: MgmMember| Member {
-            qpn: word.get(MgmMember::QPN),
-            block_loopback: word.get(MgmMember::BLOCK_LOOPBACK),
-            port: None,
-        };
-        let mut members: Vec<_> = words.iter().copied().map(MgmMember).map(member).collect();
-        members.sort_by_key(|member| member.qpn);
-        members.dedup_by_key(|member| member.qpn);
+        let (header, members) = parse(&entry)?;
         let gid = Gid {
             prefix: header.get(Mgm::GID_PREFIX),
             guid: header.get(Mgm::GID_GUID),
         };
-        let gid = (header.get(Mgm::PROTOCOL) == INFINIBAND).then_some(gid);
+        let (key, next) = ((header.get(Mgm::PROTOCOL), gid), header.get(Mgm::NEXT));
         self.groups.insert(
             index,
             Group {
                 entry,
-                gid,
-                next: header.get(Mgm::NEXT),
+                key,
+                next,
                 members,
             },
         );
         Ok(())
     }
 
-    /// Only the chain counts: an unlinked overflow entry keeps its old members.
+    pub fn write_promiscuous(
+        &mut self,
+        port: u8,
+        is_multicast: bool,
+        entry: &[u8],
+    ) -> Result<(), Status> {
+        self.promiscuous
+            .insert((port, is_multicast), parse(entry)?.1);
+        Ok(())
+    }
+
     pub(super) fn members(&self, gid: Gid) -> &[Member] {
+        self.find(INFINIBAND, gid)
+    }
+
+    /// The key is a made-up GID (`mlx4_en_uc_steer_add`, `mlx4_unicast_attach`).
+    pub(super) fn listeners(&self, port: u8, mac: Mac) -> &[Member] {
+        let prefix = u64::from(port) << 16 | u64::from(!mac.is_multicast()) << 1;
+        self.find(
+            ETHERNET,
+            Gid {
+                prefix,
+                guid: mac.into(),
+            },
+        )
+    }
+
+    /// The driver adds promiscuous QPs to every entry itself, so their list is only for frames that have none.
+    pub(super) fn receivers(&self, port: u8, mac: Mac) -> &[Member] {
+        match self.listeners(port, mac) {
+            [] => self
+                .promiscuous
+                .get(&(port, mac.is_multicast()))
+                .map_or(&[], Vec::as_slice),
+            members => members,
+        }
+    }
+
+    /// Only the chain counts: an unlinked overflow entry keeps its old members.
+    fn find(&self, protocol: u8, gid: Gid) -> &[Member] {
         let next = |group: &&Group| self.groups.get(group.next).filter(|_| group.next != 0);
         let mut chain =
             std::iter::successors(self.groups.get(self.hash(gid)), next).take(self.size as usize);
         chain
-            .find(|group| group.gid == Some(gid))
+            .find(|group| group.key == (protocol, gid))
             .map_or(&[], |group| &group.members)
     }
 
+    pub(super) fn dump_ethernet(&self) -> Vec<Value> {
+        let addresses = self
+            .keys(ETHERNET)
+            .map(|gid| (gid.prefix.to_be_bytes()[5], Mac::from(gid.guid)));
+        let regular = BTreeSet::from_iter(addresses)
+            .into_iter()
+            .flat_map(|(port, mac)| {
+                let row = move |member| super::row(port, "regular", &format!("dmac={mac}"), member);
+                self.listeners(port, mac).iter().map(row)
+            });
+        let promiscuous = self
+            .promiscuous
+            .iter()
+            .flat_map(|(&(port, is_multicast), members)| {
+                let kind = if is_multicast {
+                    "mc_default"
+                } else {
+                    "uc_default"
+                };
+                members
+                    .iter()
+                    .map(move |member| super::row(port, kind, "", member))
+            });
+        regular.chain(promiscuous).collect()
+    }
+
     pub(super) fn gids(&self) -> impl Iterator<Item = Gid> {
+        self.keys(INFINIBAND)
+    }
+
+    fn keys(&self, protocol: u8) -> impl Iterator<Item = Gid> {
         self.groups
             .sorted()
             .into_iter()
-            .filter_map(|(_, group)| group.gid)
+            .filter_map(move |(_, group)| (group.key.0 == protocol).then_some(group.key.1))
     }
+}
+
+/// No QP is among the members twice.
+fn parse(entry: &[u8]) -> Result<(Mgm, Vec<Member>), Status> {
+    let (header, rest) = Mgm::read_from_prefix(entry).or(Err(Status::BadParam))?;
+    let words = rest
+        .as_chunks()
+        .0
+        .get(..header.get(Mgm::MEMBERS) as usize)
+        .ok_or(Status::BadParam)?;
+    let member = |word: MgmMember| Member {
+        qpn: word.get(MgmMember::QPN),
+        block_loopback: word.get(MgmMember::BLOCK_LOOPBACK),
+        port: None,
+    };
+    let mut members: Vec<_> = words.iter().copied().map(MgmMember).map(member).collect();
+    members.sort_by_key(|member| member.qpn);
+    members.dedup_by_key(|member| member.qpn);
+    Ok((header, members))
 }

@@ -1,12 +1,15 @@
-//! Which QPs get a multicast packet. The driver picks one of two ways at INIT_HCA.
+//! Which QPs get a multicast packet or an Ethernet frame. The driver picks one of two ways at INIT_HCA.
 
 mod flows;
 mod groups;
+mod rules;
 
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::abi::{InitHca, Status};
-use crate::ib::{Gid, Layout};
+use super::eth::Frame;
+use crate::ib::{Gid, Layout, Mac};
 use flows::Flows;
 use groups::Groups;
 
@@ -32,6 +35,20 @@ pub(super) struct Member {
     pub block_loopback: bool,
     /// Only a flow rule names one.
     pub port: Option<u8>,
+}
+
+/// How a frame passes a port.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Passage {
+    Received,
+    /// It came in for the transport.
+    Taken,
+    Sent,
+}
+
+/// A row of `dump flows`.
+fn row(port: u8, kind: &str, terms: &str, member: &Member) -> Value {
+    json!({"port": port, "type": kind, "priority": null, "match": (!terms.is_empty()).then_some(terms), "qpn": member.qpn})
 }
 
 pub(super) enum Steering {
@@ -75,6 +92,41 @@ impl Steering {
         match self {
             Self::Groups(groups) => groups.members(gid),
             Self::DeviceManaged(flows) => flows.members(gid),
+        }
+    }
+
+    /// Visits those who get a frame.
+    pub fn steer(&self, port: u8, frame: &Frame, passage: Passage, visit: impl FnMut(&Member)) {
+        match self {
+            Self::Groups(groups) => groups
+                .receivers(port, frame.eth.dmac)
+                .iter()
+                .for_each(visit),
+            Self::DeviceManaged(flows) => flows
+                .ethernet
+                .receivers(port, frame, passage)
+                .for_each(visit),
+        }
+    }
+
+    /// Whether some QP has asked for this very address.
+    pub fn names(&self, port: u8, mac: Mac) -> bool {
+        match self {
+            Self::Groups(groups) => !groups.listeners(port, mac).is_empty(),
+            Self::DeviceManaged(flows) => flows.ethernet.names(port, mac),
+        }
+    }
+
+    /// Whether any rule wants frames that are not [`Passage::Received`].
+    #[inline]
+    pub fn has_mirrors(&self) -> bool {
+        matches!(self, Self::DeviceManaged(flows) if flows.ethernet.has_mirrors)
+    }
+
+    pub fn dump_ethernet(&self) -> Vec<Value> {
+        match self {
+            Self::Groups(groups) => groups.dump_ethernet(),
+            Self::DeviceManaged(flows) => flows.ethernet.dump(),
         }
     }
 

@@ -7,6 +7,7 @@ use crate::hca::abi::{
     ControlSegment, Cqe, DatagramSegment, InitHca, QpContext, QpPath, Syndrome, cqe_opcode,
 };
 use crate::hca::counters::Diagnostic;
+use crate::hca::ip::Ip;
 use crate::hca::qp::Qp;
 use crate::hca::resources::Resources;
 use crate::ib::{Bth, Deth, Gid, Grh, Headers, Layout, Lrh, Mtu, Trailer, VL15};
@@ -32,33 +33,15 @@ impl Qp {
         if res.setup.get(InitHca::UD_AV_PORT_CHECK) && address.get(A::PORT) != self.port() {
             return Err(Syndrome::LocalQpOperation);
         }
-        let (offset, len) = lso.map_or((0, wqe.len), |lso| {
-            (segment * lso.mss, lso.mss.min(wqe.len - segment * lso.mss))
-        });
-        if let Some(lso) = lso {
-            packet.payload.append(res.wqe.bytes(lso.header.clone()));
-        }
         // The context always says 4096, so the port's MTU is the real limit.
         packet.mtu = res.node[self.port()].mtu();
-        if packet.payload.len() + len > packet.mtu.bytes() {
-            return Err(Syndrome::LocalLength);
-        }
-        res.gather(&self.accessor(), offset, len, &mut packet.payload)?;
-        let (ip, l4) = (
-            wqe.control.get(ControlSegment::IP_CHECKSUM),
-            wqe.control.get(ControlSegment::L4_CHECKSUM),
-        );
-        if lso.is_some() {
-            offload::make_segment(
-                packet.payload.make_owned(),
-                segment,
-                offset,
-                offset + len == wqe.len,
-            );
-            offload::insert_checksums(packet.payload.make_owned(), true, true);
-        } else if ip || l4 {
-            offload::insert_checksums(packet.payload.make_owned(), ip, l4);
-        }
+        self.gather_packet(
+            res,
+            (wqe, lso),
+            (segment, packet.mtu.bytes()),
+            &mut packet.payload,
+        )?
+        .apply(&mut packet.payload, Ip::in_datagram);
 
         let port = &res.node[self.port()];
         let grh = address.get(A::GRH).then(|| {
@@ -164,8 +147,10 @@ impl Qp {
             .with(Cqe::SOURCE_QPN, headers.deth.src_qp)
             .with(Cqe::SL, headers.lrh.sl)
             .with(Cqe::SLID, headers.lrh.slid);
-        if res.setup.get(InitHca::IPOIB_CHECKSUM) {
-            offload::verify_checksums(&packet.payload, &mut cqe);
+        if res.setup.get(InitHca::IPOIB_CHECKSUM)
+            && let Some(ip) = Ip::in_datagram(&packet.payload)
+        {
+            offload::verify_checksums(&packet.payload, &ip, &mut cqe);
         }
         self.complete_receive(res, cqe, headers.bth.solicited);
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::Step;
 use crate::hca::Hca;
 use crate::hca::abi::{QpPath, QpState, ServiceType};
+use crate::hca::eth::Loopback;
 use crate::hca::qp::Qp;
 use crate::hca::resources::Resources;
 use crate::hca::schedule::Sleeper;
@@ -46,6 +47,7 @@ impl Qp {
         res.signals.task = Task::Qp(self.qpn);
         if matches!(self.state(), QpState::Init | QpState::Error)
             || headers.bth.transport != transport
+            || self.service() == ServiceType::Raw
         {
             return;
         }
@@ -111,7 +113,7 @@ impl Hca {
             let qp = self.qps.get_mut(*self.res.schedule.ready.front()?)?;
             let step = qp.step(&mut self.res, packet);
             let cost = match step {
-                Step::Sent { .. } => 1 + packet.payload.len() / BYTES_PER_UNIT,
+                Step::Sent { .. } | Step::Framed(_) => 1 + packet.payload.len() / BYTES_PER_UNIT,
                 Step::Idle | Step::Local => 1,
             };
             *budget = budget.saturating_sub(cost);
@@ -149,13 +151,24 @@ impl Hca {
     /// Loops a packet back, or lets it out, or for multicast both.
     #[inline]
     fn emit(&mut self, step: Step, (qpn, path): (u32, QpPath), packet: &Packet) -> Option<u8> {
-        let Step::Sent { force_loopback } = step else {
-            return None;
+        let loopback = match step {
+            Step::Idle | Step::Local => return None,
+            Step::Sent {
+                force_loopback: true,
+            } => Loopback::Forced,
+            Step::Sent { .. } => Loopback::ByAddress,
+            Step::Framed(loopback) => loopback,
         };
         self.res
             .counters
             .sent(path.get(QpPath::COUNTER_INDEX), packet);
         let (port, dlid) = (path.port(), packet.headers.lrh.dlid);
+        if let Some(eth) = &packet.headers.eth {
+            return self
+                .emit_ethernet((qpn, path), eth, packet, loopback)
+                .then_some(port);
+        }
+        let force_loopback = loopback == Loopback::Forced;
         if dlid.is_multicast() {
             self.replicate(port, packet, Some(qpn));
         } else if force_loopback || self.res.node[port].has_lid(dlid) {
@@ -168,6 +181,9 @@ impl Hca {
     /// Takes a packet from a cable.
     #[inline]
     pub(crate) fn receive(&mut self, port: u8, packet: &Packet) {
+        if let Some(eth) = &packet.headers.eth {
+            return self.receive_ethernet(port, eth, packet);
+        }
         let Lrh { vl, dlid, .. } = packet.headers.lrh;
         if !self.res.node[port].receive(packet) {
             return;

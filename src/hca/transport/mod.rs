@@ -8,6 +8,7 @@ mod error;
 mod execute;
 mod offload;
 mod path;
+mod raw;
 mod receive;
 mod requester;
 mod responder;
@@ -31,6 +32,8 @@ enum Step {
     Local,
     /// It filled in the packet.
     Sent { force_loopback: bool },
+    /// It filled in the packet with a whole Ethernet frame.
+    Framed(super::eth::Loopback),
 }
 
 impl Step {

@@ -1,161 +1,141 @@
-//! Checksum and segmentation offload for IPoIB datagrams (RFC 4391).
-//! A datagram that is not IP is left as it is.
+//! Checksum and segmentation offload, for Ethernet frames and IPoIB datagrams.
+//! What is not IP is left as it is. Only the headers are copied to be edited.
 
-use internet_checksum::Checksum;
-
-use crate::hca::abi::Cqe;
-use crate::ib::{Layout, Mtu};
+use super::wqe::{Lso, SendWqe};
+use crate::hca::abi::{ControlSegment, Cqe, Syndrome};
+use crate::hca::ip::{Ip, TCP, UDP, be16, length};
+use crate::hca::qp::Qp;
+use crate::hca::resources::Resources;
+use crate::ib::Layout;
 use crate::packet::Payload;
 
-/// The IP header follows an EtherType and two reserved bytes.
-const IP: usize = 4;
-const IPV4: [u8; 2] = [0x08, 0x00];
-const IPV6: [u8; 2] = [0x86, 0xdd];
-const TCP: u8 = 6;
-const UDP: u8 = 17;
 const TCP_FIN_PSH: u8 = 0x09;
 const TCP_CWR: u8 = 0x80;
 
-/// Where the headers are. The frame is long enough for all that this names.
-struct Frame {
-    is_v4: bool,
-    l4: usize,
-    /// TCP or UDP, unless the packet is something else or a fragment.
-    protocol: Option<u8>,
+/// What the card has yet to do to a packet.
+pub(super) struct Offload {
+    segment: Option<Segment>,
+    ip_checksum: bool,
+    l4_checksum: bool,
 }
 
-fn be16(bytes: &[u8], at: usize) -> u16 {
-    u16::from_be_bytes([bytes[at], bytes[at + 1]])
+/// One packet of a large send.
+struct Segment {
+    number: u32,
+    offset: u32,
+    is_last: bool,
+}
+
+impl Qp {
+    /// Gathers a WQE, or segment `number` of a large send, if that makes at most `limit` bytes.
+    #[inline]
+    pub(super) fn gather_packet(
+        &self,
+        res: &mut Resources,
+        (wqe, lso): (&SendWqe, Option<&Lso>),
+        (number, limit): (u32, u32),
+        payload: &mut Payload,
+    ) -> Result<Offload, Syndrome> {
+        let (offset, len) = lso.map_or((0, wqe.len), |lso| {
+            (number * lso.mss, lso.mss.min(wqe.len - number * lso.mss))
+        });
+        if let Some(lso) = lso {
+            payload.append(res.wqe.bytes(lso.header.clone()));
+        }
+        if payload.len() + len > limit {
+            return Err(Syndrome::LocalLength);
+        }
+        res.gather(&self.accessor(), offset, len, payload)?;
+        Ok(Offload {
+            segment: lso.map(|_| Segment {
+                number,
+                offset,
+                is_last: offset + len == wqe.len,
+            }),
+            ip_checksum: lso.is_some() || wqe.control.get(ControlSegment::IP_CHECKSUM),
+            l4_checksum: lso.is_some() || wqe.control.get(ControlSegment::L4_CHECKSUM),
+        })
+    }
 }
 
 fn put(bytes: &mut [u8], at: usize, value: &[u8]) {
     bytes[at..][..value.len()].copy_from_slice(value);
 }
 
-fn len16(bytes: &[u8]) -> [u8; 2] {
-    u16::try_from(bytes.len()).unwrap_or(u16::MAX).to_be_bytes()
-}
-
-impl Frame {
-    fn parse(bytes: &[u8]) -> Option<Self> {
-        let ip: &[u8; 20] = bytes.get(IP..)?.first_chunk()?;
-        let (is_v4, header, protocol) = match (*bytes.first_chunk()?, ip[0] >> 4) {
-            (IPV4, 4) => (
-                true,
-                4 * usize::from(ip[0] & 0xf),
-                Some(ip[9]).filter(|_| be16(ip, 6) & 0x3fff == 0),
-            ),
-            (IPV6, 6) => (false, 40, Some(ip[6])),
-            _ => return None,
-        };
-        let l4_len = bytes
-            .len()
-            .checked_sub(IP + header)
-            .filter(|_| header >= 20)?;
-        let protocol =
-            protocol.filter(|&protocol| matches!((protocol, l4_len), (TCP, 20..) | (UDP, 8..)));
-        Some(Self {
-            is_v4,
-            l4: IP + header,
-            protocol,
-        })
-    }
-
-    /// Zero if the checksum field is right.
-    fn ip_sum(&self, bytes: &[u8]) -> [u8; 2] {
-        internet_checksum::checksum(&bytes[IP..self.l4])
-    }
-
-    fn l4_sum(&self, bytes: &[u8], protocol: u8) -> [u8; 2] {
-        let addresses = if self.is_v4 {
-            &bytes[IP + 12..IP + 20]
-        } else {
-            &bytes[IP + 8..IP + 40]
-        };
-        let mut sum = Checksum::new();
-        for part in [
-            addresses,
-            &[0, protocol],
-            &len16(&bytes[self.l4..]),
-            &bytes[self.l4..],
-        ] {
-            sum.add_bytes(part);
+impl Offload {
+    #[inline]
+    pub fn apply(&self, payload: &mut Payload, find: impl Fn(&Payload) -> Option<Ip>) {
+        if !self.ip_checksum && !self.l4_checksum {
+            return;
         }
-        sum.checksum()
+        // From here on the guest cannot change the headers.
+        payload.own_first(Ip::HEAD);
+        if let Some(segment) = &self.segment
+            && let Some(ip) = find(payload).filter(|ip| ip.protocol == Some(TCP))
+        {
+            segment.edit(payload, &ip);
+        }
+        if let Some(ip) = find(payload) {
+            self.insert_checksums(payload, &ip);
+        }
+    }
+
+    fn insert_checksums(&self, payload: &mut Payload, ip: &Ip) {
+        if self.ip_checksum && ip.is_v4 {
+            let bytes = payload.own_first(Ip::HEAD);
+            put(bytes, ip.start + 10, &[0; 2]);
+            let sum = internet_checksum::checksum(&bytes[ip.start..ip.l4]);
+            put(bytes, ip.start + 10, &sum);
+        }
+        if let Some(protocol) = ip.protocol.filter(|_| self.l4_checksum) {
+            let at = ip.l4 + if protocol == TCP { 16 } else { 6 };
+            put(payload.own_first(Ip::HEAD), at, &[0; 2]);
+            let sum = match (protocol, ip.l4_sum(payload, protocol)) {
+                // To UDP, zero means that there is no checksum.
+                (UDP, [0, 0]) => [0xff; 2],
+                (_, sum) => sum,
+            };
+            put(payload.own_first(Ip::HEAD), at, &sum);
+        }
     }
 }
 
-/// Turns a large send's headers into those of segment `number`, which starts `offset` bytes in.
-pub(super) fn make_segment(bytes: &mut [u8], number: u32, offset: u32, is_last: bool) {
-    let Some(Frame {
-        is_v4,
-        l4,
-        protocol: Some(TCP),
-    }) = Frame::parse(bytes)
-    else {
-        return;
-    };
-    if is_v4 {
-        put(bytes, IP + 2, &len16(&bytes[IP..]));
+impl Segment {
+    /// Turns a large send's headers into this segment's.
+    fn edit(
+        &self,
+        payload: &mut Payload,
+        &Ip {
+            start, l4, is_v4, ..
+        }: &Ip,
+    ) {
+        let len = payload.len() as usize;
+        let bytes = payload.own_first(Ip::HEAD);
+        if is_v4 {
+            let id = u32::from(be16(bytes, start + 4)) + self.number;
+            put(bytes, start + 2, &length(len - start));
+            put(bytes, start + 4, &id.to_be_bytes()[2..]);
+        } else {
+            put(bytes, start + 4, &length(len - l4));
+        }
+        let sequence = u32::from(be16(bytes, l4 + 4)) << 16 | u32::from(be16(bytes, l4 + 6));
         put(
             bytes,
-            IP + 4,
-            &(u32::from(be16(bytes, IP + 4)) + number).to_be_bytes()[2..],
+            l4 + 4,
+            &sequence.wrapping_add(self.offset).to_be_bytes(),
         );
-    } else {
-        put(bytes, IP + 4, &len16(&bytes[l4..]));
-    }
-    let sequence = u32::from(be16(bytes, l4 + 4)) << 16 | u32::from(be16(bytes, l4 + 6));
-    put(bytes, l4 + 4, &sequence.wrapping_add(offset).to_be_bytes());
-    bytes[l4 + 13] &=
-        !(if is_last { 0 } else { TCP_FIN_PSH } | if number == 0 { 0 } else { TCP_CWR });
-}
-
-pub(super) fn insert_checksums(bytes: &mut [u8], ip: bool, l4: bool) {
-    let Some(frame) = Frame::parse(bytes) else {
-        return;
-    };
-    if ip && frame.is_v4 {
-        put(bytes, IP + 10, &[0; 2]);
-        put(bytes, IP + 10, &frame.ip_sum(bytes));
-    }
-    if let Some(protocol) = frame.protocol.filter(|_| l4) {
-        let at = frame.l4 + if protocol == TCP { 16 } else { 6 };
-        put(bytes, at, &[0; 2]);
-        let sum = frame.l4_sum(bytes, protocol);
-        // To UDP, zero means that there is no checksum.
-        put(
-            bytes,
-            at,
-            &if protocol == UDP && sum == [0; 2] {
-                [0xff; 2]
-            } else {
-                sum
-            },
-        );
+        bytes[l4 + 13] &= !(if self.is_last { 0 } else { TCP_FIN_PSH }
+            | if self.number == 0 { 0 } else { TCP_CWR });
     }
 }
 
-/// Tells the driver which checksums it need not check (`mlx4_ib_ipoib_csum_ok`).
-pub(super) fn verify_checksums(payload: &Payload, cqe: &mut Cqe) {
-    let mut ether_type = [0; 2];
-    payload.read(0, &mut ether_type);
-    if !matches!(ether_type, IPV4 | IPV6) {
-        return;
-    }
-    let mut bytes = [0; Mtu::MAX.bytes() as usize];
-    let Some(bytes) = bytes.get_mut(..payload.len() as usize) else {
-        return;
-    };
-    payload.read(0, bytes);
-    let Some(frame) = Frame::parse(bytes) else {
-        return;
-    };
-    let ip_ok = !frame.is_v4 || frame.ip_sum(bytes) == [0; 2];
-    cqe.set(if frame.is_v4 { Cqe::IPV4 } else { Cqe::IPV6 }, true);
+/// Tells the driver which checksums it need not check (`mlx4_ib_ipoib_csum_ok`, `mlx4_en_process_rx_cq`).
+pub(super) fn verify_checksums(payload: &Payload, ip: &Ip, cqe: &mut Cqe) {
+    let ip_ok = !ip.is_v4 || ip.header_sum() == [0; 2];
+    cqe.set(if ip.is_v4 { Cqe::IPV4 } else { Cqe::IPV6 }, true);
     cqe.set(Cqe::IP_OK, ip_ok);
-    if let Some(protocol) = frame.protocol {
-        let sum = frame.l4_sum(bytes, protocol);
+    if let Some(protocol) = ip.protocol {
+        let sum = ip.l4_sum(payload, protocol);
         cqe.set(if protocol == TCP { Cqe::TCP } else { Cqe::UDP }, true);
         cqe.set(Cqe::L4_OK, ip_ok && sum == [0; 2]);
         cqe.set(Cqe::CHECKSUM, !u16::from_be_bytes(sum));

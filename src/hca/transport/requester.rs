@@ -135,8 +135,10 @@ impl Qp {
     fn packets(&self, wqe: &SendWqe) -> u32 {
         match &wqe.work {
             Work::Connected(..) => self.mtu().packets(wqe.len),
-            Work::Datagram(_, Some(lso)) => wqe.len.div_ceil(lso.mss).max(1),
-            Work::Datagram(..) | Work::Mlx => 1,
+            Work::Datagram(_, Some(lso)) | Work::Frame(Some(lso)) => {
+                wqe.len.div_ceil(lso.mss).max(1)
+            }
+            Work::Datagram(..) | Work::Frame(None) | Work::Mlx => 1,
             Work::Local(_) => 0,
         }
     }
@@ -245,6 +247,7 @@ impl Qp {
                 1,
             ),
             Work::Mlx => (self.send_mlx(res, wqe, packet)?, 1),
+            Work::Frame(lso) => (self.send_frame(res, (wqe, lso.as_ref()), done, packet)?, 1),
             Work::Local(work) => {
                 self.work_locally(res, work)?;
                 self.retire(res);

@@ -29,6 +29,8 @@ pub(super) enum Work {
     Datagram(DatagramSegment, Option<Lso>),
     /// The data is a whole packet.
     Mlx,
+    /// The data is a whole Ethernet frame.
+    Frame(Option<Lso>),
     Local(LocalWork),
 }
 
@@ -58,7 +60,9 @@ impl SendWqe {
             (O::Send | O::SendWithImmediate, S::Mlx) => Work::Mlx,
             (O::Send | O::SendWithImmediate, S::Ud) => Work::Datagram(buffer.take()?, None),
             (O::Lso, S::Ud) => Work::Datagram(buffer.take()?, Some(lso(buffer)?)),
-            (_, S::Ud | S::Mlx) => return Err(Syndrome::LocalQpOperation),
+            (O::Send, S::Raw) => Work::Frame(None),
+            (O::Lso, S::Raw) => Work::Frame(Some(lso(buffer)?)),
+            (_, S::Ud | S::Mlx | S::Raw) => return Err(Syndrome::LocalQpOperation),
             (O::Send | O::SendWithImmediate, _) => {
                 Work::Connected(Operation::Send, Reth::default())
             }

@@ -76,13 +76,7 @@ pub fn encode<'a>(
             }
         }
     };
-    link[..6].copy_from_slice(&eth.dmac.0);
-    link[6..12].copy_from_slice(&eth.smac.0);
-    if let Some(tci) = eth.vlan {
-        link[12..14].copy_from_slice(&VLAN.to_be_bytes());
-        link[14..16].copy_from_slice(&tci.to_be_bytes());
-    }
-    *link.last_chunk_mut()? = ether_type.to_be_bytes();
+    eth.write(ether_type, link);
     covered
 }
 
@@ -138,6 +132,17 @@ impl Headers {
 }
 
 impl Eth {
+    /// Fills `link`, which has [`Self::header_bytes`].
+    pub(crate) fn write(&self, ether_type: u16, link: &mut [u8]) {
+        link[..6].copy_from_slice(&self.dmac.0);
+        link[6..12].copy_from_slice(&self.smac.0);
+        if let Some(tci) = self.vlan {
+            link[12..14].copy_from_slice(&VLAN.to_be_bytes());
+            link[14..16].copy_from_slice(&tci.to_be_bytes());
+        }
+        link[self.header_bytes() as usize - 2..].copy_from_slice(&ether_type.to_be_bytes());
+    }
+
     /// Decodes an Ethernet header, as [`Protocol::Other`], and returns what follows it.
     pub fn parse(frame: &[u8]) -> Option<(Self, &[u8])> {
         let number = |bytes| {

@@ -26,7 +26,7 @@ module_files() {
 early=(virtio_pci virtio_blk virtio_console virtio_net erofs overlay 9pnet_virtio 9p)
 
 # An emulated CPU is slow at xz, so the modules of every boot are stored unpacked.
-module_files "${early[@]}" mlx4_ib mlx4_en ib_ipoib ib_umad rdma_ucm | xargs unxz
+module_files "${early[@]}" mlx4_ib mlx4_en ib_ipoib ib_umad rdma_ucm 8021q rdma_rxe | xargs unxz
 depmod "$release"
 
 mkdir -p /tmp/boot/{bin,modules}

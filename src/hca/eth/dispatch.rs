@@ -1,0 +1,171 @@
+//! Where the packets of an Ethernet port go: out, back in, to the transport or to raw QPs.
+
+use super::{Frame, rss};
+use crate::hca::Hca;
+use crate::hca::abi::{QpPath, RqpCalc};
+use crate::hca::qp::{Qp, QpTable};
+use crate::hca::resources::Resources;
+use crate::hca::steering::{Member, Passage};
+use crate::ib::{Eth, Layout, Mac};
+use crate::packet::Packet;
+
+/// Whether the card's own QPs may get what it sends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::hca) enum Loopback {
+    /// The WQE does not repeat the destination address, so the card does not look it up.
+    Never,
+    /// If it is multicast, or for an address of the port.
+    ByAddress,
+    Forced,
+}
+
+/// The number and the path of the QP that a packet loops back from.
+type Sender = (u32, QpPath);
+
+impl Qp {
+    /// The source check. QPs that share a counter are one interface, which does not hear its own multicast.
+    pub(in crate::hca) fn refuses_multicast_from(&self, sender: &QpPath) -> bool {
+        let own = self.path();
+        own.checks_source() && own.get(QpPath::COUNTER_INDEX) == sender.get(QpPath::COUNTER_INDEX)
+    }
+}
+
+impl Hca {
+    /// Loops a packet back, or lets it out, or for multicast both. Returns whether it goes out.
+    #[inline]
+    pub(in crate::hca) fn emit_ethernet(
+        &mut self,
+        sender: Sender,
+        eth: &Eth,
+        packet: &Packet,
+        loopback: Loopback,
+    ) -> bool {
+        let (port, is_multicast) = (sender.1.port(), eth.dmac.is_multicast());
+        let loops = match loopback {
+            Loopback::Never => false,
+            Loopback::ByAddress => is_multicast || self.is_local(port, eth.dmac, packet),
+            Loopback::Forced => true,
+        };
+        if loops {
+            self.accept(port, packet, Some(sender));
+            if loopback == Loopback::Forced || !is_multicast {
+                return false;
+            }
+        }
+        let own = &mut self.res.eth[port];
+        if !own.has_carrier || !own.fits(packet) {
+            own.statistics.unsent += u64::from(packet.count());
+            return false;
+        }
+        own.statistics.sent.add(eth, packet);
+        self.mirror(port, packet, Passage::Sent);
+        true
+    }
+
+    /// Takes a packet from an Ethernet cable.
+    #[inline]
+    pub(in crate::hca) fn receive_ethernet(&mut self, port: u8, eth: &Eth, packet: &Packet) {
+        let own = &mut self.res.eth[port];
+        if own.has_carrier {
+            own.statistics.received.add(eth, packet);
+            self.accept(port, packet, None);
+        }
+    }
+
+    #[inline]
+    fn is_local(&self, port: u8, mac: Mac, packet: &Packet) -> bool {
+        self.res.eth[port].mac_index(mac).is_some()
+            || packet.headers.is_plain_frame() && self.steering.names(port, mac)
+    }
+
+    #[inline]
+    fn accept(&mut self, port: u8, packet: &Packet, sender: Option<Sender>) {
+        let own = &mut self.res.eth[port];
+        if !own.fits(packet) {
+            own.statistics.too_long += u64::from(packet.count());
+        } else if let Some(frame) = Frame::of(packet) {
+            self.steer(port, &frame, Passage::Received, sender);
+        } else {
+            self.mirror(port, packet, Passage::Taken);
+            self.receive_roce(port, packet, sender);
+        }
+    }
+
+    /// Gives a RoCE packet to the transport.
+    #[inline]
+    fn receive_roce(&mut self, port: u8, packet: &Packet, _sender: Option<Sender>) {
+        if packet
+            .headers
+            .eth
+            .is_some_and(|eth| self.res.eth[port].mac_index(eth.dmac).is_some())
+        {
+            self.deliver(port, packet);
+        }
+    }
+
+    /// Shows a packet to the rules that watch the whole port.
+    #[inline]
+    fn mirror(&mut self, port: u8, packet: &Packet, passage: Passage) {
+        if self.steering.has_mirrors() {
+            self.steer_as_frames(port, packet, passage);
+        }
+    }
+
+    /// Steers the bytes of each packet of a run, whatever they hold.
+    #[cold]
+    fn steer_as_frames(&mut self, port: u8, run: &Packet, passage: Passage) {
+        for packet in run.split().filter_map(|packet| packet.to_plain_frame()) {
+            if let Some(frame) = Frame::of(&packet) {
+                self.steer(port, &frame, passage, None);
+            }
+        }
+    }
+
+    fn steer(&mut self, port: u8, frame: &Frame, passage: Passage, sender: Option<Sender>) {
+        let (qps, res, dmac) = (&mut self.qps, &mut self.res, frame.eth.dmac);
+        let sender = sender.filter(|_| dmac.is_multicast());
+        if let Some(calc) = res.eth[port].rqp_calc {
+            let qpn = match res.eth[port].mac_index(dmac) {
+                _ if dmac.is_multicast() => calc.get(RqpCalc::MULTICAST_QPN),
+                Some(index) => calc.get(RqpCalc::BASE_QPN) + u32::from(index),
+                None if calc.get(RqpCalc::PROMISCUOUS) => calc.get(RqpCalc::PROMISCUOUS_QPN),
+                None => return,
+            };
+            return give(qps, res, (port, qpn), frame, sender);
+        }
+        self.steering.steer(
+            port,
+            frame,
+            passage,
+            |&Member {
+                 qpn,
+                 block_loopback,
+                 ..
+             }| {
+                if !block_loopback || sender.is_none_or(|(own, _)| own != qpn) {
+                    give(qps, res, (port, qpn), frame, sender);
+                }
+            },
+        );
+    }
+}
+
+/// Gives a frame to a QP, or to the one that it spreads to. `sender` is only for multicast.
+fn give(
+    qps: &mut QpTable,
+    res: &mut Resources,
+    (port, qpn): (u8, u32),
+    frame: &Frame,
+    sender: Option<Sender>,
+) {
+    let (qpn, hash) = match qps.get_mut(qpn).and_then(|qp| qp.rss.as_deref()) {
+        Some(context) => rss::spread(context, frame.ip.as_ref()),
+        None => (qpn, 0),
+    };
+    if let Some(qp) = qps.get_mut(qpn)
+        && qp.port() == port
+        && sender.is_none_or(|(_, path)| !qp.refuses_multicast_from(&path))
+    {
+        qp.on_frame(res, frame, hash);
+    }
+}

@@ -1,0 +1,46 @@
+//! A frame that is not RoCE, looked into once for all who get it.
+
+use crate::hca::ip::Ip;
+use crate::ib::{Eth, Protocol};
+use crate::packet::Packet;
+
+pub(in crate::hca) struct Frame<'a> {
+    pub packet: &'a Packet,
+    pub eth: Eth,
+    pub ether_type: u16,
+    pub ip: Option<Ip>,
+}
+
+impl<'a> Frame<'a> {
+    pub fn of(packet: &'a Packet) -> Option<Self> {
+        let eth = packet.headers.eth?;
+        let Protocol::Other(ether_type) = eth.protocol else {
+            return None;
+        };
+        let ip = Ip::parse(&packet.payload, ether_type, 0);
+        Some(Self {
+            packet,
+            eth,
+            ether_type,
+            ip,
+        })
+    }
+
+    /// The header as it was on the wire, or without its VLAN tag.
+    pub fn header<'b>(&self, with_tag: bool, buffer: &'b mut [u8; 18]) -> &'b [u8] {
+        let eth = Eth {
+            vlan: self.eth.vlan.filter(|_| with_tag),
+            ..self.eth
+        };
+        let header = &mut buffer[..eth.header_bytes() as usize];
+        eth.write(self.ether_type, header);
+        header
+    }
+
+    pub fn fcs(&self) -> [u8; 4] {
+        let (mut crc, payload) = (crc32fast::Hasher::new(), &self.packet.payload);
+        crc.update(self.header(true, &mut [0; _]));
+        payload.visit(0..payload.len(), |bytes| crc.update(bytes));
+        crc.finalize().to_le_bytes()
+    }
+}
