@@ -10,11 +10,11 @@ use hcasim::fabric::Topology;
 use hcasim::lab::Scenario;
 
 use super::fabric::{parse, read};
-use super::refuse;
+use super::{profile, refuse};
 
 #[derive(Args)]
 pub struct Options {
-    /// A topology, or a scenario: a file that ends in .toml or sets `version`
+    /// A topology; or a scenario or profile, which is a file that ends in .toml or sets `version`
     file: PathBuf,
 
     /// Draw the topology, with Graphviz
@@ -37,11 +37,7 @@ pub fn check(options: &Options) -> Result<ExitCode> {
             refuse("--svg draws a topology, and this is a scenario");
         }
         let scenario = parse(path, &text, Scenario::parse);
-        writeln!(
-            io::stdout(),
-            "a scenario with {} partitions",
-            scenario.policy.partitions.len()
-        )?;
+        io::stdout().write_all(describe(&scenario, path).as_bytes())?;
         return Ok(ExitCode::SUCCESS);
     }
     let topology = parse(path, &text, Topology::parse);
@@ -50,6 +46,36 @@ pub fn check(options: &Options) -> Result<ExitCode> {
     }
     writeln!(io::stdout(), "{topology}")?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// A profile is a scenario that changes only the card.
+fn describe(scenario: &Scenario, path: &Path) -> String {
+    let base = profile::of_scenario(scenario, path);
+    let mut card = base.clone();
+    scenario.override_profile(&mut card);
+    let (base, card) = (base.to_string(), card.to_string());
+    let changes = base
+        .lines()
+        .zip(card.lines())
+        .filter(|(old, new)| old != new);
+    let lines = [format!(
+        "a scenario with {} partitions",
+        scenario.policy.partitions.len()
+    )]
+    .into_iter()
+    .chain(
+        scenario
+            .profile
+            .iter()
+            .map(|name| format!("profile: {name}")),
+    )
+    .chain(changes.map(|(_, new)| format!("profile: {new}")))
+    .chain(
+        (1..)
+            .zip(&scenario.rules)
+            .map(|(id, rule)| format!("rule {id}: {rule}")),
+    );
+    lines.map(|line| line + "\n").collect()
 }
 
 fn draw(topology: &Topology, out: &Path) -> Result<()> {

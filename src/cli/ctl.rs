@@ -1,18 +1,23 @@
 //! `hcasim ctl`, and `hcasim-ctl` in a guest.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use clap::builder::PossibleValue;
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use hcasim::daemon::{self, Controller, Reply};
+use hcasim::daemon::{self, AnyRequest, Controller, Reply};
 use hcasim::fabric::Request;
-use hcasim::hca::Dump;
+use hcasim::hca::{Dump, Event};
+use hcasim::lab;
 use serde_json::Value;
 use tabwriter::TabWriter;
 
-use super::{BAD_USAGE, CANNOT_RUN};
+use super::{BAD_USAGE, CANNOT_RUN, fabric};
+
+const LONGEST_RULES: usize = 100 << 10;
 
 #[derive(Args)]
 pub struct Options {
@@ -61,6 +66,119 @@ enum Verb {
         /// Such as node0
         node: String,
     },
+    /// Add, show or remove fault rules
+    #[command(subcommand)]
+    Rule(RuleVerb),
+    /// Make something happen to a card now
+    #[command(after_long_help = events())]
+    Inject {
+        /// Such as node0
+        node: String,
+        /// Such as port_down or catastrophic_error; --help lists them
+        event: String,
+        /// The number of the QP, CQ, SRQ or vector; port=N; value=N; or a MAD's fields
+        #[arg(value_name = "NUMBER|KEY=VALUE")]
+        settings: Vec<String>,
+    },
+    /// Count the driver violations so far
+    Violations,
+}
+
+#[derive(Subcommand)]
+enum RuleVerb {
+    /// Add the rules of a file, or one whose keys are the arguments
+    #[command(after_help = r#"Example:
+  hcasim ctl rule add 'when = { command = "SW2HW_CQ" }' times=1 'then = { status = "INTERNAL_ERR" }'"#)]
+    Add {
+        /// A file, - for standard input, or lines of TOML
+        #[arg(required = true, value_name = "FILE|KEY=VALUE")]
+        lines: Vec<String>,
+    },
+    /// Show each rule, and how often it has fired
+    List,
+    /// Remove a rule or all of them, and let go of what they hold
+    Clear {
+        /// Its id or its name
+        rule: Option<String>,
+    },
+    /// Let go of what a rule holds, or what all of them hold
+    Release {
+        /// Its id or its name
+        rule: Option<String>,
+    },
+}
+
+fn events() -> String {
+    let line = |event: PossibleValue| {
+        format!(
+            "\n  {:<27}{}",
+            event.get_name(),
+            event.get_help().cloned().unwrap_or_default()
+        )
+    };
+    Event::value_variants()
+        .iter()
+        .filter_map(Event::to_possible_value)
+        .map(line)
+        .fold("Events:".into(), |text, line| text + &line)
+}
+
+impl Verb {
+    fn request(self) -> Result<AnyRequest, String> {
+        use AnyRequest::{Fabric, Lab};
+        Ok(match self {
+            Self::Status => Fabric(Request::Status),
+            Self::Link {
+                state,
+                port: (node, port),
+            } => Fabric(Request::Link {
+                node,
+                port,
+                up: state == LinkState::Up,
+            }),
+            Self::Dump { what, node } => Fabric(Request::Dump { what, node }),
+            Self::Rule(RuleVerb::Add { lines }) => Lab(lab::Request::RuleAdd {
+                text: rule_text(&lines)?,
+            }),
+            Self::Rule(RuleVerb::List) => Lab(lab::Request::RuleList),
+            Self::Rule(RuleVerb::Clear { rule }) => Lab(lab::Request::RuleClear { rule }),
+            Self::Rule(RuleVerb::Release { rule }) => Lab(lab::Request::RuleRelease { rule }),
+            Self::Violations => Lab(lab::Request::Violations),
+            Self::Inject {
+                node,
+                event,
+                settings: words,
+            } => {
+                let mut settings = BTreeMap::new();
+                for word in &words {
+                    let (key, value) = word.split_once('=').unwrap_or(("number", word));
+                    if key == "event" || settings.insert(key.to_owned(), value.to_owned()).is_some()
+                    {
+                        return Err(format!("`{key}` is given twice"));
+                    }
+                }
+                Lab(lab::Request::Inject {
+                    node,
+                    event,
+                    settings,
+                })
+            }
+        })
+    }
+}
+
+/// Files have been replaced by their text already.
+fn rule_text(lines: &[String]) -> Result<String, String> {
+    let text = lines.join("\n");
+    match lines.iter().find(|line| !line.contains(['=', '\n'])) {
+        Some(word) => Err(format!(
+            "\"{word}\" is neither a file with rules nor a line such as times=1"
+        )),
+        None if text.len() > LONGEST_RULES => {
+            Err("`rule add` takes at most 100 KiB at a time".into())
+        }
+        None => Ok(text),
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -78,20 +196,12 @@ fn parse_port(text: &str) -> Result<(String, u8)> {
 
 impl Query {
     /// Returns the exit status, and the text for stdout if that is 0, or else for stderr.
-    fn ask(self, send: impl FnOnce(Request) -> Result<Reply>) -> Result<(u8, Vec<u8>)> {
-        let request = match self.verb {
-            Verb::Status => Request::Status,
-            Verb::Link {
-                state,
-                port: (node, port),
-            } => Request::Link {
-                node,
-                port,
-                up: state == LinkState::Up,
-            },
-            Verb::Dump { what, node } => Request::Dump { what, node },
-        };
-        Ok(match send(request)? {
+    fn ask(self, send: impl FnOnce(AnyRequest) -> Result<Reply>) -> Result<(u8, Vec<u8>)> {
+        let reply = self
+            .verb
+            .request()
+            .map_or_else(|cause| Ok(Reply::Error(cause)), send)?;
+        Ok(match reply {
             Reply::Error(cause) => (BAD_USAGE, format!("hcasim: {cause}\n").into()),
             Reply::Rows(rows) if self.json => (0, format!("{}\n", Value::Array(rows)).into()),
             Reply::Rows(rows) => (0, table(&rows)?),
@@ -117,9 +227,17 @@ fn table(rows: &[Value]) -> Result<Vec<u8>> {
     Ok(out.into_inner()?)
 }
 
-pub fn ctl(options: Options) -> Result<ExitCode> {
+pub fn ctl(mut options: Options) -> Result<ExitCode> {
+    if let Verb::Rule(RuleVerb::Add { lines }) = &mut options.query.verb {
+        for line in lines {
+            let path = Path::new(if line == "-" { "/dev/stdin" } else { line });
+            if path.exists() {
+                *line = fabric::read(path);
+            }
+        }
+    }
     let send = |request| {
-        daemon::request(&options.dir, &request)
+        daemon::send(&options.dir, &request)
             .context("give --dir the directory of a running `hcasim serve` or `hcasim run --dir`")
     };
     let (status, text) = options.query.ask(send)?;
@@ -135,7 +253,7 @@ pub fn for_guest(controller: &Controller, arguments: Vec<String>) -> (u8, Vec<u8
     match GuestOptions::try_parse_from(arguments) {
         Ok(options) => options
             .query
-            .ask(|request| controller.request(request))
+            .ask(|request| controller.send(request))
             .unwrap_or_else(|error| (CANNOT_RUN, format!("hcasim: {error:#}\n").into())),
         Err(error) => (
             if error.use_stderr() { BAD_USAGE } else { 0 },

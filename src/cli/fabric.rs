@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use hcasim::fabric::{Fabric, Policy, Topology};
 use hcasim::hca::{Link, Profile};
-use hcasim::lab::{Capture, Scenario};
+use hcasim::lab::trace::{Filter, Trace};
+use hcasim::lab::{Capture, Lab, Scenario};
 
-use super::{refuse, refuse_file};
+use super::{profile, refuse, refuse_file};
 use crate::vm::SubnetManager;
 
 const LARGEST_FILE: u64 = 64 << 20;
@@ -34,17 +35,33 @@ pub struct FabricOptions {
     #[arg(long, value_name = "TYPE", value_delimiter = ',', ignore_case = true)]
     link: Vec<Link>,
 
-    /// Partitions, and how the firmware and the SA behave
+    /// Which card to be: connectx3, connectx3-pro or a file [default: the scenario's, or connectx3]
+    #[arg(long, value_name = "NAME|FILE")]
+    profile: Option<PathBuf>,
+
+    /// Changes to the profile, partitions and fault rules
     #[arg(long, value_name = "FILE")]
     scenario: Option<PathBuf>,
 
     /// Write every packet to this pcapng file, for Wireshark
     #[arg(long, value_name = "FILE")]
     capture: Option<PathBuf>,
+
+    /// Write what the cards do to this file, decoded, as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+
+    /// Kinds of record and FIELD=VALUE terms, such as command,reply,node=0 [default: all but packet and interrupt]
+    #[arg(long, value_name = "FILTER", requires = "trace")]
+    trace_filter: Option<Filter>,
+
+    /// Exit with 1 if a driver breaks the card's contract
+    #[arg(long)]
+    pub strict: bool,
 }
 
 impl FabricOptions {
-    pub fn build(&self) -> (Fabric, SubnetManager) {
+    pub fn build(&self) -> (Fabric, Lab, SubnetManager) {
         let nodes = self.nodes.into();
         let bad_count = |error| refuse(format_args!("invalid value for '-n <N>': {error}"));
         let topology = match &self.topology {
@@ -58,18 +75,18 @@ impl FabricOptions {
             .unwrap_or_default();
         let mut fabric = Fabric::new(&topology, nodes)
             .unwrap_or_else(|error| refuse(format_args!("cannot place {nodes} guests: {error}")));
-        let mut profile = Profile::default();
-        if !self.link.is_empty() {
-            profile.set_links(&self.link).unwrap_or_else(|error| {
-                refuse(format_args!("invalid value for '--link <TYPE>': {error}"))
-            });
+        let profile = self.profile(&scenario);
+        for node in 0..nodes {
+            let card = fabric.card_mut(node);
+            card.set_profile(&profile);
+            card.set_block_loopback(scenario.block_loopback);
         }
-        (0..nodes).for_each(|node| {
-            fabric.card_mut(node).set_profile(&profile);
-            fabric
-                .card_mut(node)
-                .set_block_loopback(scenario.block_loopback)
-        });
+        let lab = Lab::default();
+        if let (Err(error), Some(path)) =
+            (lab.add_rules(&mut fabric, scenario.rules), &self.scenario)
+        {
+            refuse_file(path, error);
+        }
 
         let sm = self.sm.unwrap_or(if topology.switches() > 0 {
             SubnetManager::Builtin
@@ -89,8 +106,46 @@ impl FabricOptions {
             let capture = Capture::create(path).unwrap_or_else(|error| refuse_file(path, error));
             capture.attach(&mut fabric);
         }
-        (fabric, sm)
+        if let Some(path) = &self.trace {
+            let trace = Trace::create(path, self.trace_filter.clone().unwrap_or_default());
+            lab.set_trace(
+                &mut fabric,
+                trace.unwrap_or_else(|error| refuse_file(path, error)),
+            );
+        }
+        (fabric, lab, sm)
     }
+
+    fn profile(&self, scenario: &Scenario) -> Profile {
+        let mut profile = match (&self.profile, &self.scenario) {
+            (Some(name), _) => profile::find(name, Path::new("")),
+            (None, Some(path)) => profile::of_scenario(scenario, path),
+            (None, None) => Profile::default(),
+        };
+        scenario.override_profile(&mut profile);
+        if !self.link.is_empty() {
+            profile.set_links(&self.link).unwrap_or_else(|error| {
+                refuse(format_args!("invalid value for '--link <TYPE>': {error}"))
+            });
+        }
+        profile
+    }
+}
+
+/// Says what the rules did. Returns whether violations fail the run.
+pub fn conclude(lab: &Lab, strict: bool) -> bool {
+    lab.report();
+    let violations = if strict { lab.violations() } else { Vec::new() };
+    for row in &violations {
+        let text = |key| row[key].as_str().unwrap_or_default();
+        log::error!(
+            "--strict: {} had {} of this driver violation: {}",
+            text("node"),
+            row["count"],
+            text("first")
+        );
+    }
+    !violations.is_empty()
 }
 
 pub fn read(path: &Path) -> String {
@@ -101,7 +156,7 @@ pub fn read(path: &Path) -> String {
         refuse_file(path, error);
     }
     if bytes.len() as u64 > LARGEST_FILE {
-        refuse_file(path, "a topology or scenario is limited to 64 MiB");
+        refuse_file(path, "a topology, scenario or profile is limited to 64 MiB");
     }
     encoding_rs::UTF_8.decode(&bytes).0.into_owned()
 }

@@ -4,9 +4,11 @@ mod check;
 mod ctl;
 mod doctor;
 mod fabric;
+mod profile;
 mod run;
 mod serve;
 mod software;
+mod trace;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -40,8 +42,14 @@ enum Command {
     Serve(serve::Options),
     /// Look into, or change, a running fabric
     Ctl(ctl::Options),
-    /// Validate a topology or a scenario
+    /// Validate a topology, a scenario or a profile
     Check(check::Options),
+    /// Show the cards that hcasim can be
+    #[command(subcommand)]
+    Profile(profile::Verb),
+    /// Read what --trace wrote
+    #[command(subcommand)]
+    Trace(trace::Verb),
     /// Build QEMU, the guest image and kernels now rather than on first use, and print QEMU's path
     Prepare(SoftwareOptions),
     /// Say what is installed, what is missing and how to get it
@@ -53,7 +61,7 @@ pub fn main() -> ExitCode {
     start_logging(if matches!(command, Command::Serve(_)) {
         "warn,hcasim=info"
     } else {
-        "warn,hcasim::vm=info"
+        "warn,hcasim::vm=info,hcasim::lab=info"
     });
     let result = match command {
         Command::Run(options) => run::run(options),
@@ -61,6 +69,8 @@ pub fn main() -> ExitCode {
         Command::Prepare(options) => prepare(&options),
         Command::Ctl(options) => ctl::ctl(options),
         Command::Check(options) => check::check(&options),
+        Command::Profile(verb) => profile::profile(&verb),
+        Command::Trace(verb) => Ok(trace::trace(verb)),
         Command::Doctor => doctor::doctor(),
     };
     result.unwrap_or_else(|error| {

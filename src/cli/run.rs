@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 
+use super::fabric::conclude;
 use super::software::{PerNode, Prepared, any_path, per_node, require_node};
 use super::{CANNOT_RUN, FabricOptions, SoftwareOptions, refuse};
 use crate::vm::{self, Accel, Cache, GdbSocket, Guests, Job, Outcome, Share};
@@ -30,7 +31,8 @@ Examples:
 
 Exit status:
   the first non-zero status of CMD, or
-  1    a kernel oops, BUG or WARNING; a driver that did not bind; a port that stayed down
+  1    a kernel oops, BUG or WARNING; a driver that did not bind; a port that stayed down;
+       with --strict, a driver violation
   2    bad usage, or a bad file
   124  --timeout ran out
   125  hcasim could not run the test, or a node's QEMU died";
@@ -90,7 +92,7 @@ pub struct Options {
 }
 
 pub fn run(options: Options) -> Result<ExitCode> {
-    let (fabric, subnet_manager) = options.fabric.build();
+    let (fabric, lab, subnet_manager) = options.fabric.build();
     let port = |node| {
         let port = fabric
             .cabled_port(node)
@@ -142,19 +144,21 @@ pub fn run(options: Options) -> Result<ExitCode> {
         ports,
         socket_dir: options.dir,
         ctl: super::ctl::for_guest,
+        lab: lab.clone(),
         job,
         timeout: options.timeout.map(Duration::from_secs),
     };
-    Ok(ExitCode::from(
-        match vm::run(fabric, &guests, &cache.root().join("logs"))? {
-            Outcome::Success => 0,
-            Outcome::CommandFailed(status) => status,
-            Outcome::GuestFailed => 1,
-            Outcome::TimedOut => 124,
-            Outcome::Broken => CANNOT_RUN,
-            Outcome::Signalled(signal) => 128 + signal,
-        },
-    ))
+    let outcome = vm::run(fabric, &guests, &cache.root().join("logs"))?;
+    let is_violated = conclude(&lab, options.fabric.strict);
+    Ok(ExitCode::from(match outcome {
+        Outcome::Success if is_violated => 1,
+        Outcome::Success => 0,
+        Outcome::CommandFailed(status) => status,
+        Outcome::GuestFailed => 1,
+        Outcome::TimedOut => 124,
+        Outcome::Broken => CANNOT_RUN,
+        Outcome::Signalled(signal) => 128 + signal,
+    }))
 }
 
 fn gdb_paths(options: &[PerNode<PathBuf>], nodes: usize) -> HashMap<usize, &PathBuf> {

@@ -13,7 +13,7 @@ use hcasim::daemon::Daemon;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::FabricOptions;
+use super::fabric::{FabricOptions, conclude};
 use crate::vm::card_arguments;
 
 const TICK: Duration = Duration::from_millis(200);
@@ -29,11 +29,11 @@ pub struct Options {
 }
 
 pub fn serve(options: &Options) -> Result<ExitCode> {
-    let (fabric, _) = options.fabric.build();
+    let (fabric, lab, _) = options.fabric.build();
     let dir = path::absolute(&options.dir)?;
     fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
-    let daemon = Daemon::start(fabric, &dir)?;
+    let daemon = Daemon::with_lab(fabric, lab.clone(), &dir)?;
 
     for node in 0..options.fabric.nodes.into() {
         let arguments = card_arguments("1G", daemon.socket(node));
@@ -46,5 +46,5 @@ pub fn serve(options: &Options) -> Result<ExitCode> {
         thread::sleep(TICK);
     }
     daemon.stop()?;
-    Ok(ExitCode::SUCCESS)
+    Ok(u8::from(conclude(&lab, options.fabric.strict)).into())
 }

@@ -15,13 +15,37 @@ use super::latch::{Latch, Wake};
 use super::mailbox::Mailbox;
 use super::socket::Socket;
 use crate::fabric::Request;
+use crate::lab::{self, Lab};
 
 pub(super) const SOCKET_NAME: &str = "control.sock";
-const LONGEST_REQUEST: u64 = 64 << 10;
+const LONGEST_REQUEST: u64 = 1 << 20;
 /// Clients are served one at a time, so one that stalls is dropped.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// The fabric's answer to a [`Request`].
+/// Whatever the control socket takes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
+#[non_exhaustive]
+pub enum AnyRequest {
+    /// About cables and tables.
+    Fabric(Request),
+    /// About rules, events and violations.
+    Lab(lab::Request),
+}
+
+impl AnyRequest {
+    /// The error is that of the side that knows the verb.
+    fn parse(line: &[u8]) -> serde_json::Result<Self> {
+        match serde_json::from_slice(line) {
+            Err(error) if error.to_string().starts_with("unknown variant") => {
+                serde_json::from_slice(line).map(Self::Fabric)
+            }
+            result => result.map(Self::Lab),
+        }
+    }
+}
+
+/// The fabric's answer to a request.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reply {
@@ -33,13 +57,27 @@ pub enum Reply {
 
 /// A way to a running fabric from any thread of its own process.
 #[derive(Clone)]
-pub struct Controller(pub(super) Mailbox);
+pub struct Controller {
+    pub(super) mailbox: Mailbox,
+    pub(super) lab: Lab,
+}
 
 impl Controller {
     /// Fails only if the fabric has stopped.
     pub fn request(&self, request: Request) -> Result<Reply> {
-        let result = self.0.call(move |fabric| fabric.control(&request))?;
-        Ok(result.map_or_else(|error| Reply::Error(error.to_string()), Reply::Rows))
+        self.send(AnyRequest::Fabric(request))
+    }
+
+    /// The same, for a request of either kind.
+    pub fn send(&self, request: AnyRequest) -> Result<Reply> {
+        let lab = self.lab.clone();
+        let result = self.mailbox.call(move |fabric| match &request {
+            AnyRequest::Fabric(request) => {
+                fabric.control(request).map_err(|error| error.to_string())
+            }
+            AnyRequest::Lab(request) => lab.control(fabric, request),
+        })?;
+        Ok(result.map_or_else(Reply::Error, Reply::Rows))
     }
 
     pub(super) fn serve(&self, socket: &Socket, stopping: &Latch) -> Result<()> {
@@ -57,8 +95,8 @@ impl Controller {
         client.set_write_timeout(Some(PATIENCE))?;
         let mut line = Vec::new();
         BufReader::new(client.take(LONGEST_REQUEST)).read_until(b'\n', &mut line)?;
-        let reply = match serde_json::from_slice(&line) {
-            Ok(request) => self.request(request)?,
+        let reply = match AnyRequest::parse(&line) {
+            Ok(request) => self.send(request)?,
             Err(error) => Reply::Error(format!("not a request: {error}")),
         };
         Ok(client.write_all(format!("{}\n", serde_json::to_string(&reply)?).as_bytes())?)
@@ -67,6 +105,11 @@ impl Controller {
 
 /// Asks the fabric whose sockets are in `dir`.
 pub fn request(dir: &Path, request: &Request) -> Result<Reply> {
+    send(dir, &AnyRequest::Fabric(request.clone()))
+}
+
+/// The same, for a request of either kind.
+pub fn send(dir: &Path, request: &AnyRequest) -> Result<Reply> {
     let mut daemon = UnixStream::connect(dir.join(SOCKET_NAME))
         .with_context(|| format!("no fabric is running in {}", dir.display()))?;
     daemon.write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes())?;

@@ -13,6 +13,7 @@ use super::violations::ViolationLog;
 use crate::attach::vhost_user::{Link, ProtocolError};
 use crate::fabric::Fabric;
 use crate::hca::Hca;
+use crate::lab::Lab;
 
 /// How long the engine looks for more work before it sleeps. Short, because
 /// it may be holding the core of the very guest that it waits for.
@@ -49,6 +50,7 @@ impl Guest {
 
 pub(super) struct Engine {
     fabric: Fabric,
+    lab: Lab,
     guests: Vec<Guest>,
     inbox: Inbox,
     sleeper: Sleeper,
@@ -56,11 +58,12 @@ pub(super) struct Engine {
 }
 
 impl Engine {
-    pub fn new(fabric: Fabric, inbox: Inbox) -> Result<Self> {
+    pub fn new(fabric: Fabric, lab: Lab, inbox: Inbox) -> Result<Self> {
         let mut sleeper = Sleeper::new()?;
         sleeper.watch(inbox.as_raw_fd())?;
         Ok(Self {
             fabric,
+            lab,
             guests: Vec::new(),
             inbox,
             sleeper,
@@ -109,7 +112,7 @@ impl Engine {
             guest.attempt(&mut self.fabric, Link::send_interrupts);
             guest
                 .violations
-                .drain(self.fabric.card_mut(guest.node), now);
+                .drain(self.fabric.card_mut(guest.node), &self.lab, now);
         }
         busy
     }

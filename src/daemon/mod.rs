@@ -18,7 +18,8 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, Result, anyhow};
 
 use crate::fabric::Fabric;
-pub use control::{Controller, Reply, request};
+use crate::lab::Lab;
+pub use control::{AnyRequest, Controller, Reply, request, send};
 use engine::Engine;
 use latch::Latch;
 use mailbox::Mailbox;
@@ -33,6 +34,7 @@ pub struct Daemon {
     sockets: Vec<PathBuf>,
     stopping: Latch,
     mailbox: Mailbox,
+    lab: Lab,
     engine: Option<JoinHandle<Result<()>>>,
     supervisors: Vec<JoinHandle<Result<()>>>,
 }
@@ -43,6 +45,11 @@ impl Daemon {
     ///
     /// A socket that a dead daemon left is replaced. One that is still served is an error.
     pub fn start(fabric: Fabric, dir: &Path) -> Result<Self> {
+        Self::with_lab(fabric, Lab::default(), dir)
+    }
+
+    /// Like [`Self::start`], for a fabric that a lab is at work on already.
+    pub fn with_lab(fabric: Fabric, lab: Lab, dir: &Path) -> Result<Self> {
         let path = |node| dir.join(format!("node{node}.sock"));
         let paths: Vec<_> = (0..fabric.cards()).map(path).collect();
         DirBuilder::new()
@@ -61,14 +68,16 @@ impl Daemon {
         let stopping = Latch::new()?;
         // With no engine, even after a panic, guests must be hung up on or they wait forever.
         let stop_on_exit = stopping.set_on_drop();
+        let its_lab = lab.clone();
         let engine = spawn("engine".into(), move || {
             let _stop_on_exit = stop_on_exit;
-            Engine::new(fabric, inbox)?.run()
+            Engine::new(fabric, its_lab, inbox)?.run()
         })?;
         let mut daemon = Self {
             sockets: paths,
             stopping,
             mailbox,
+            lab,
             engine: Some(engine),
             supervisors: Vec::new(),
         };
@@ -92,7 +101,10 @@ impl Daemon {
 
     /// A way to send requests without the control socket.
     pub fn controller(&self) -> Controller {
-        Controller(self.mailbox.clone())
+        Controller {
+            mailbox: self.mailbox.clone(),
+            lab: self.lab.clone(),
+        }
     }
 
     /// The socket of a card.

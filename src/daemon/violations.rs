@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::hca::Hca;
+use crate::lab::Lab;
 
 const WINDOW: Duration = Duration::from_secs(10);
 const LINES_PER_WINDOW: u64 = 20;
@@ -22,10 +23,11 @@ impl ViolationLog {
         }
     }
 
-    pub fn drain(&mut self, card: &mut Hca, now: Duration) {
-        while let Some(violation) = card.pop_violation() {
+    pub fn drain(&mut self, card: &mut Hca, lab: &Lab, now: Duration) {
+        while let Some(report) = card.pop_report() {
+            lab.note_violation(self.node, now, report);
             if self.admit(now) {
-                log::warn!("node{}: driver violation: {violation}", self.node);
+                log::warn!("node{}: driver violation: {report}", self.node);
             }
         }
     }

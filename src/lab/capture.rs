@@ -1,8 +1,7 @@
 //! A pcapng file of every packet on the wire.
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use pcap_file::DataLink;
@@ -13,6 +12,7 @@ use pcap_file::pcapng::blocks::interface_description::{
 };
 use rustc_hash::FxHashMap;
 
+use super::output::Output;
 use crate::fabric::{Fabric, Tap};
 use crate::ib::Layout;
 use crate::ib::layout::layout;
@@ -76,10 +76,7 @@ impl Sender {
 /// Nothing is buffered, so the file is whole at every moment. If a write fails,
 /// the capture logs an error and ends, and the fabric goes on.
 pub struct Capture {
-    path: PathBuf,
-    /// `None` after a failure.
-    file: Option<File>,
-    written: u64,
+    out: Output,
     /// Makes the blocks of the next write.
     blocks: PcapNgWriter<Vec<u8>>,
     interfaces: FxHashMap<Sender, u32>,
@@ -89,16 +86,13 @@ pub struct Capture {
 impl Capture {
     /// Creates or empties a file. If it is a named pipe, this waits for its reader.
     pub fn create(path: &Path) -> io::Result<Self> {
-        let mut capture = Self {
-            path: path.to_owned(),
-            file: Some(File::create(path)?),
-            written: 0,
-            blocks: PcapNgWriter::new(Vec::new()).map_err(io::Error::other)?,
+        let mut blocks = PcapNgWriter::new(Vec::new()).map_err(io::Error::other)?;
+        Ok(Self {
+            out: Output::create(path, "capture", &std::mem::take(blocks.get_mut()))?,
+            blocks,
             interfaces: FxHashMap::default(),
             record: Vec::new(),
-        };
-        capture.write()?;
-        Ok(capture)
+        })
     }
 
     /// Captures what `fabric` carries from now on.
@@ -127,16 +121,8 @@ impl Capture {
                 options: Vec::new(),
             })?;
         }
-        Ok(self.write()?)
-    }
-
-    fn write(&mut self) -> io::Result<()> {
-        let blocks = self.blocks.get_mut();
-        if let Some(file) = &mut self.file {
-            file.write_all(blocks)?;
-            self.written += blocks.len() as u64;
-        }
-        blocks.clear();
+        self.out.write(self.blocks.get_ref());
+        self.blocks.get_mut().clear();
         Ok(())
     }
 }
@@ -147,16 +133,10 @@ impl Tap for Capture {
             card: node.map(|node| (node, port)),
             is_ethernet: run.headers.eth.is_some(),
         };
-        if self.file.is_some()
+        if self.out.is_open()
             && let Err(error) = self.add(sender, run)
-            && let Some(file) = self.file.take()
         {
-            // Half a block would make readers complain. A pipe cannot be cut, and has lost its reader.
-            let _ = file.set_len(self.written);
-            log::error!(
-                "cannot write {}: {error}; the capture ends here",
-                self.path.display()
-            );
+            self.out.end(error);
         }
     }
 }

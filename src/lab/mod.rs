@@ -1,7 +1,20 @@
-//! Setting the card and the fabric up to behave in a chosen way.
+//! Making the card and the fabric behave in a chosen way, and seeing what they do.
 
+mod bench;
 mod capture;
+mod control;
+mod field;
+mod names;
+mod output;
+mod overrides;
+mod reader;
+mod rule;
 mod scenario;
+pub mod trace;
 
+pub use bench::Lab;
 pub use capture::Capture;
-pub use scenario::{Scenario, ScenarioError};
+pub use control::Request;
+pub use reader::ScenarioError;
+pub use rule::Rule;
+pub use scenario::{Scenario, parse_profile};

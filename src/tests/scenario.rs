@@ -34,7 +34,7 @@ fn a_bad_scenario_gets_its_line_and_the_cause() {
         (
             "[firmware]\nblock_lopback = \"card\"",
             3,
-            "expected `block_loopback`",
+            "did you mean `block_loopback`?",
         ),
         (
             "[firmware]\nblock_loopback = \"all\"",

@@ -9,13 +9,16 @@ use hcasim::daemon::Controller;
 
 use super::output;
 
+/// Room for the longest rules that `rule add` takes.
+const LONGEST_CALL: u64 = 256 << 10;
+
 /// Turns arguments into an exit status and the text to print.
 pub type CtlHandler = fn(&Controller, Vec<String>) -> (u8, Vec<u8>);
 
 /// Returns when the guest's QEMU has gone.
 pub fn serve(port: &UnixStream, controller: &Controller, handler: CtlHandler) {
     let mut answers = port;
-    for line in output::lines(port) {
+    for line in output::lines_up_to(port, LONGEST_CALL) {
         let Some((id, digits)) = line.split_once(' ') else {
             continue;
         };

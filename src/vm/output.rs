@@ -10,12 +10,16 @@ const LONGEST_MESSAGE: u64 = 4096;
 
 /// The lines of `source`, up to its end or first error. A very long one comes in pieces.
 pub fn lines(source: impl Read) -> impl Iterator<Item = String> {
+    lines_up_to(source, LONGEST_MESSAGE)
+}
+
+pub fn lines_up_to(source: impl Read, longest: u64) -> impl Iterator<Item = String> {
     let mut source = BufReader::new(source);
     std::iter::from_fn(move || {
         let mut line = Vec::new();
         let length = source
             .by_ref()
-            .take(LONGEST_MESSAGE)
+            .take(longest)
             .read_until(b'\n', &mut line)
             .ok()?;
         (length > 0).then(|| String::from_utf8_lossy(line.trim_ascii_end()).into_owned())

@@ -12,6 +12,7 @@ use std::{fs, io, thread};
 use anyhow::{Context, Result};
 use hcasim::daemon::Daemon;
 use hcasim::fabric::Fabric;
+use hcasim::lab::Lab;
 use nix::fcntl::{OFlag, open};
 use nix::sys::stat::Mode;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGTERM};
@@ -77,6 +78,7 @@ pub struct Guests {
     pub ports: Vec<u8>,
     pub socket_dir: Option<PathBuf>,
     pub ctl: CtlHandler,
+    pub lab: Lab,
     pub job: Job,
     pub timeout: Option<Duration>,
 }
@@ -125,7 +127,11 @@ pub fn run(fabric: Fabric, guests: &Guests, logs: &Path) -> Result<Outcome> {
 /// at once, and not even SIGKILL leaves one behind.
 fn start_daemon(fabric: Fabric, guests: &Guests) -> Result<(Daemon, Vec<OwnedFd>)> {
     let dir = tempfile::Builder::new().prefix("hcasim-").tempdir()?;
-    let daemon = Daemon::start(fabric, guests.socket_dir.as_deref().unwrap_or(dir.path()))?;
+    let daemon = Daemon::with_lab(
+        fabric,
+        guests.lab.clone(),
+        guests.socket_dir.as_deref().unwrap_or(dir.path()),
+    )?;
     let handle = |node| {
         open(
             daemon.socket(node),

@@ -6,9 +6,10 @@ use super::packet::{
 };
 use super::{Kind, Part};
 use crate::hca::abi::{
-    CqContext, Cqe, DevCap, EqContext, Eqe, EventType, FlowRule, IfStat, InitHca, MapEntry, Mgm,
-    MptEntry, Opcode, PortGuid, QpContext, QpMailbox, QpPath, QueryAdapter, QueryFw, QueryPort,
-    SetPort, SrqContext, Status, cqe_opcode,
+    BindSegment, ControlSegment, CqContext, Cqe, DataSegment, DatagramSegment, DevCap, EqContext,
+    Eqe, EventType, FastRegisterSegment, FlowRule, IfStat, InitHca, MapEntry, Mgm, MptEntry,
+    Opcode, PortGuid, QpContext, QpMailbox, QpPath, QueryAdapter, QueryFw, QueryPort,
+    RemoteAddressSegment, SetPort, SrqContext, Status, cqe_opcode,
 };
 use crate::ib::layout::{Value, codes, layout};
 use crate::ib::{Grh, Layout};
@@ -77,6 +78,16 @@ const PACKET: &[Part] = &[
     Part::header::<RethPart>("reth"),
     Part::header::<AethPart>("aeth"),
     Part::header::<ImmediatePart>("immdt"),
+];
+
+const WQE: &[Part] = &[
+    Part::head::<WqeHead>(),
+    Part::at::<ControlSegment>("control", 0),
+    Part::at::<RemoteAddressSegment>("remote", 0),
+    Part::at::<DatagramSegment>("datagram", 0),
+    Part::at::<BindSegment>("bind", 0),
+    Part::at::<FastRegisterSegment>("fast_register", 0),
+    Part::at::<DataSegment>("sge", 0),
 ];
 
 fn one<L: Layout>(name: &'static str) -> Vec<Part> {
@@ -195,7 +206,7 @@ pub(crate) fn possible(kind: Kind, opcodes: &[u64]) -> Vec<Part> {
     match kind {
         Kind::Command => mailboxes(inbox),
         Kind::Reply => mailboxes(outbox),
-        Kind::Wqe => vec![Part::head::<WqeHead>()],
+        Kind::Wqe => WQE.to_vec(),
         Kind::Completion => vec![Part::head::<CompletionHead>(), Part::at::<Cqe>("cqe", 0)],
         Kind::Event => vec![Part::head::<EventHead>(), Part::at::<Eqe>("eqe", 0)],
         Kind::Interrupt => vec![Part::head::<InterruptHead>()],

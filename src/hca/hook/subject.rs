@@ -5,22 +5,25 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::Kind;
+use super::packet::PacketHead;
+use super::{Kind, mads};
 use crate::hca::Injection;
 use crate::ib::Layout;
 use crate::ib::layout::{NamedField, name_of};
+use crate::ib::mad::Mad;
 
 /// The head says what and where the subject is, and a packet's headers follow it.
 /// The body is the mailbox, entry or payload.
 const BODY: usize = 128;
 
+fn letters(name: &str) -> impl Iterator<Item = u8> {
+    name.bytes()
+        .filter(|byte| !b"_- ".contains(byte))
+        .map(|byte| byte.to_ascii_lowercase())
+}
+
 /// Names match whatever their letter case, underscores and hyphens.
 pub(crate) fn same_name(a: &str, b: &str) -> bool {
-    fn letters(name: &str) -> impl Iterator<Item = u8> {
-        name.bytes()
-            .filter(|byte| !b"_- ".contains(byte))
-            .map(|byte| byte.to_ascii_lowercase())
-    }
     letters(a).eq(letters(b))
 }
 
@@ -91,8 +94,16 @@ impl Slot {
         }
     }
 
+    pub fn is_attribute(&self) -> bool {
+        self.part == Some(mads::HEADER.name) && self.field.name == "ATTRIBUTE"
+    }
+
     pub fn is_named(&self, name: &str) -> bool {
-        self.names().iter().any(|own| same_name(own, name))
+        let own = self.field.name;
+        same_name(own, name)
+            || self
+                .part
+                .is_some_and(|part| letters(part).chain(letters(own)).eq(letters(name)))
     }
 }
 
@@ -109,6 +120,12 @@ pub struct Subject {
 }
 
 impl Subject {
+    /// A MAD that is not on its way anywhere, for setting its fields.
+    pub(crate) fn of_mad(mad: &Mad) -> Self {
+        Self::new(Kind::Mad, None, Duration::ZERO, &PacketHead::default())
+            .with_body(&mad.0, mads::parts(mad))
+    }
+
     pub(crate) fn new<L: Layout>(kind: Kind, node: Option<usize>, now: Duration, head: &L) -> Self {
         let mut bytes = head.as_bytes().to_vec();
         bytes.resize(BODY, 0);
@@ -202,7 +219,18 @@ impl Subject {
     /// The driver's or the specification's name for a field's value, such as `SW2HW_CQ` for `command`.
     pub fn get_name(&self, name: &str) -> Option<&'static str> {
         let slot = self.find(name)?;
-        name_of(slot.field.names, self.read(&slot)?)
+        self.name_of(&slot, self.read(&slot)?)
+    }
+
+    fn name_of(&self, slot: &Slot, value: u64) -> Option<&'static str> {
+        match slot.is_attribute() {
+            true => Some(mads::attribute(&self.mad()?)?.name),
+            false => name_of(slot.field.names, value),
+        }
+    }
+
+    pub(crate) fn mad(&self) -> Option<Mad> {
+        self.record(mads::HEADER.name)
     }
 
     /// Changes a field, and returns whether the subject has it.
@@ -244,7 +272,13 @@ impl Subject {
                 .filter(|field| part.shown.is_none_or(|names| names.contains(&field.name)));
             let fields = shown.filter_map(|field| {
                 let bits = field.get(self.bytes.get(part.offset..)?)?;
-                let value = match name_of(field.names, bits) {
+                let value = match self.name_of(
+                    &Slot {
+                        part: Some(part.name),
+                        field: *field,
+                    },
+                    bits,
+                ) {
                     Some(name) => name.into(),
                     None if field.mask > u32::MAX.into() => format!("{bits:#x}").into(),
                     None => bits.into(),

@@ -1,0 +1,240 @@
+//! What is at work on one fabric: its rules, its trace, and the count of violations.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::rule::{MAX_RULES, Tally};
+use super::trace::Trace;
+use super::{Rule, ScenarioError};
+use crate::fabric::Fabric;
+use crate::hca::Report;
+use crate::hca::hook::{Hook, Kind, Subject, Verdict};
+
+/// A handle on one fabric's rules, trace and violations. Clones share them.
+///
+/// It becomes a hook of the fabric and its cards with the first rule or trace, and costs nothing before.
+#[derive(Clone, Default)]
+pub struct Lab(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    /// A bit for each [`Kind`], so that asking takes no lock.
+    wanted: AtomicU32,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    is_hooked: bool,
+    rules: Vec<Running>,
+    last_id: u32,
+    trace: Option<Trace>,
+    /// By node and name: how many, and the first.
+    violations: BTreeMap<(usize, String), (u64, Report)>,
+}
+
+struct Running {
+    /// Also the tag of what it holds.
+    id: u32,
+    rule: Rule,
+    tally: Tally,
+}
+
+impl Running {
+    fn row(&self) -> Value {
+        let [when, then] = &self.rule.quotes;
+        json!({
+            "id": self.id,
+            "name": self.rule.name,
+            "matched": self.tally.matched(),
+            "fired": self.tally.fired(),
+            "when": when,
+            "then": then,
+        })
+    }
+
+    fn report(&self) {
+        let (id, label) = (
+            self.id,
+            self.rule.name.as_ref().unwrap_or(&self.rule.quotes[0]),
+        );
+        match (self.tally.fired(), self.tally.matched()) {
+            (0, 0) => log::warn!("warning: rule {id} ({label}) never fired: nothing matched it"),
+            (0, matched) => {
+                log::warn!("warning: rule {id} ({label}) never fired, though {matched} matched it")
+            }
+            (1, _) => log::info!("rule {id} ({label}) fired once"),
+            (fired, _) => log::info!("rule {id} ({label}) fired {fired} times"),
+        }
+    }
+}
+
+impl State {
+    /// The ids of the rules with this id or name, or with none of all.
+    fn find(&self, name: Option<&str>) -> Result<Vec<u32>, String> {
+        let is_meant = |own: &&Running| {
+            name.is_none_or(|name| {
+                name == own.id.to_string()
+                    || own
+                        .rule
+                        .name
+                        .as_ref()
+                        .is_some_and(|own| own.eq_ignore_ascii_case(name))
+            })
+        };
+        match (
+            Vec::from_iter(self.rules.iter().filter(is_meant).map(|own| own.id)),
+            name,
+        ) {
+            (ids, Some(name)) if ids.is_empty() => Err(format!(
+                "there is no rule \"{name}\"; `rule list` shows them"
+            )),
+            (ids, _) => Ok(ids),
+        }
+    }
+}
+
+impl Lab {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Call it after each change to the rules or the trace.
+    fn refresh(&self, state: &mut State, fabric: &mut Fabric) {
+        let traced = state.trace.iter().flat_map(Trace::kinds);
+        let kinds = state.rules.iter().map(|own| own.rule.kind()).chain(traced);
+        let wanted = kinds.fold(0, |bits, kind| bits | 1 << kind as u32);
+        self.0.wanted.store(wanted, Ordering::Relaxed);
+        if wanted != 0 && !std::mem::replace(&mut state.is_hooked, true) {
+            (0..fabric.cards()).for_each(|node| fabric.card_mut(node).add_hook(self.clone()));
+            fabric.add_hook(self.clone());
+        }
+    }
+
+    /// Adds all of the rules behind those that there are, or none. Returns a row for each, with its id.
+    pub fn add_rules(
+        &self,
+        fabric: &mut Fabric,
+        rules: Vec<Rule>,
+    ) -> Result<Vec<Value>, ScenarioError> {
+        let mut state = self.state();
+        let (first, cards) = (state.rules.len(), fabric.cards());
+        for (index, rule) in (first..).zip(&rules) {
+            let cause = match rule.nodes.iter().find(|&&node| node >= cards) {
+                Some(node) => format!(
+                    "the rule is for node {node}, but the last node is {}",
+                    cards.saturating_sub(1)
+                ),
+                None if index == MAX_RULES => format!("a fabric has at most {MAX_RULES} rules"),
+                None => continue,
+            };
+            return Err(ScenarioError {
+                line: rule.line,
+                cause,
+            });
+        }
+        for rule in rules {
+            let id = state.last_id.wrapping_add(1);
+            state.last_id = id;
+            state.rules.push(Running {
+                id,
+                rule,
+                tally: Tally::default(),
+            });
+        }
+        self.refresh(&mut state, fabric);
+        Ok(state.rules[first..].iter().map(Running::row).collect())
+    }
+
+    /// A row for each rule, with how often it has matched and fired.
+    pub fn rules(&self) -> Vec<Value> {
+        self.state().rules.iter().map(Running::row).collect()
+    }
+
+    pub(super) fn release(
+        &self,
+        fabric: &mut Fabric,
+        name: Option<&str>,
+    ) -> Result<Vec<Value>, String> {
+        let ids = self.state().find(name)?;
+        Ok(ids
+            .into_iter()
+            .map(|id| json!({ "id": id, "released": fabric.release(id) }))
+            .collect())
+    }
+
+    pub(super) fn clear(
+        &self,
+        fabric: &mut Fabric,
+        name: Option<&str>,
+    ) -> Result<Vec<Value>, String> {
+        let mut state = self.state();
+        let ids = state.find(name)?;
+        let cleared = Vec::from_iter(state.rules.extract_if(.., |own| ids.contains(&own.id)));
+        for own in &cleared {
+            fabric.release(own.id);
+            own.report();
+        }
+        self.refresh(&mut state, fabric);
+        Ok(cleared.iter().map(Running::row).collect())
+    }
+
+    /// Writes what the fabric does from now on to `trace`, in place of any earlier one.
+    pub fn set_trace(&self, fabric: &mut Fabric, trace: Trace) {
+        let mut state = self.state();
+        state.trace = Some(trace);
+        self.refresh(&mut state, fabric);
+    }
+
+    /// Counts and traces what [`Hca::pop_report`](crate::hca::Hca::pop_report) gave. A daemon does this itself.
+    pub fn note_violation(&self, node: usize, now: Duration, report: Report) {
+        let mut state = self.state();
+        state
+            .violations
+            .entry((node, report.violation.name()))
+            .or_insert((0, report))
+            .0 += 1;
+        if let Some(trace) = &mut state.trace {
+            trace.violation(node, now, &report);
+        }
+    }
+
+    /// A row for each kind of violation that each node has had.
+    pub fn violations(&self) -> Vec<Value> {
+        let row = |((node, name), (count, first)): (&(usize, String), &(u64, Report))| json!({ "node": format!("node{node}"), "violation": name, "count": count, "first": first.to_string() });
+        self.state().violations.iter().map(row).collect()
+    }
+
+    /// Logs how often each rule has fired, with a warning for those that never did.
+    pub fn report(&self) {
+        self.state().rules.iter().for_each(Running::report);
+    }
+}
+
+impl Hook for Lab {
+    fn wants(&self, kind: Kind) -> bool {
+        self.0.wanted.load(Ordering::Relaxed) >> kind as u32 & 1 != 0
+    }
+
+    /// Once a rule has decided the subject's fate, later ones that would are not asked.
+    fn see(&mut self, subject: &mut Subject) -> Verdict {
+        let state = &mut *self.state();
+        let (mut verdict, mut fired) = (Verdict::Pass, Vec::new());
+        for Running { id, rule, tally } in &mut state.rules {
+            if (verdict == Verdict::Pass || !rule.has_verdict())
+                && let Some(own) = rule.apply(subject, tally, *id)
+            {
+                fired.push(*id);
+                verdict = if rule.has_verdict() { own } else { verdict };
+            }
+        }
+        if let Some(trace) = &mut state.trace {
+            trace.subject(subject, &fired, verdict);
+        }
+        verdict
+    }
+}

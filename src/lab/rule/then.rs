@@ -1,0 +1,199 @@
+//! A rule's `then`.
+
+use fastrand::Rng;
+
+use super::raise::Raise;
+use super::when::When;
+use crate::hca::abi::cqe_opcode;
+use crate::hca::hook::{FIXED_FIELDS, Kind, Subject, Verdict};
+use crate::lab::field::Field;
+use crate::lab::reader::{Item, Result, Table};
+
+const MAX_RAISED: usize = 16;
+
+const COMMANDS: &[Kind] = &[Kind::Command, Kind::Reply];
+const PACKETS: &[Kind] = &[Kind::Packet, Kind::Mad];
+const ALL: &[Kind] = &[];
+/// Each key, and the subjects that it is for.
+const KEYS: [(&str, &[Kind]); 13] = [
+    ("status", COMMANDS),
+    ("at", COMMANDS),
+    ("never", COMMANDS),
+    ("drop", ALL),
+    ("delay", ALL),
+    ("hold", ALL),
+    (
+        "duplicate",
+        &[Kind::Packet, Kind::Mad, Kind::Completion, Kind::Event],
+    ),
+    ("reorder", PACKETS),
+    ("corrupt", PACKETS),
+    ("syndrome", &[Kind::Completion]),
+    (
+        "set",
+        &[
+            Kind::Reply,
+            Kind::Packet,
+            Kind::Mad,
+            Kind::Completion,
+            Kind::Event,
+        ],
+    ),
+    ("raise", ALL),
+    ("count", ALL),
+];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Then {
+    pub verdict: Verdict,
+    edits: Vec<(Field, u64)>,
+    flips_a_bit: bool,
+    raised: Vec<Raise>,
+}
+
+/// Whether a rule for commands acts on the reply.
+pub fn is_after(then: &Table) -> Result<bool> {
+    then.check(&KEYS.map(|(key, _)| key))?;
+    let at = then.read("at", |item| {
+        item.word("moment", &[("before", false), ("after", true)])
+    })?;
+    match (at, then.get("set")) {
+        (Some(false), Some(set)) => {
+            Err(set.refuse("`set` changes the reply, so it cannot act before the command"))
+        }
+        (_, set) => Ok(at.unwrap_or(set.is_some())),
+    }
+}
+
+impl Then {
+    pub fn read(table: &Table, when: &When) -> Result<Self> {
+        let (mut then, mut decided_by) = (Self::default(), None);
+        for item in &table.items {
+            let fits = |kinds: &[Kind]| kinds.is_empty() || kinds.contains(&when.kind);
+            let Some(&(key, _)) = KEYS.iter().find(|(key, kinds)| item.is(key) && fits(kinds))
+            else {
+                let keys = Vec::from_iter(
+                    KEYS.iter()
+                        .filter(|(_, kinds)| fits(kinds))
+                        .map(|(key, _)| *key),
+                );
+                return Err(item.refuse(format!(
+                    "`{}` does not go with this `when`, which takes `{}`",
+                    item.key,
+                    keys.join("`, `")
+                )));
+            };
+            let verdict = then.read_key(key, item, when)?;
+            if verdict != Verdict::Pass {
+                if let Some(other) = decided_by.replace(key) {
+                    return Err(item.refuse(format!("`{other}` and `{key}` cannot both happen")));
+                }
+                then.verdict = verdict;
+            }
+        }
+        match table.items.iter().all(|item| item.is("at")) {
+            true => Err(table
+                .whole
+                .refuse("`then` has no action; to do nothing but count, say `count = true`")),
+            false => Ok(then),
+        }
+    }
+
+    fn read_key(&mut self, key: &str, item: &Item, when: &When) -> Result<Verdict> {
+        let if_set = |verdict| Ok(if item.flag()? { verdict } else { Verdict::Pass });
+        match key {
+            "status" => {
+                return Ok(Verdict::Fail(
+                    when.field(key, item)?.value(item)?.to_le_bytes()[0],
+                ));
+            }
+            "delay" => return item.duration().map(Verdict::Delay),
+            "drop" | "never" => return if_set(Verdict::Drop),
+            "hold" => return if_set(Verdict::Hold(0)),
+            "duplicate" => return if_set(Verdict::Duplicate),
+            "reorder" => return if_set(Verdict::Reorder),
+            "count" => return if_set(Verdict::Pass),
+            "corrupt" if item.is_word("silent") => self.flips_a_bit = true,
+            "corrupt" => {
+                return if_set(Verdict::Corrupt).map_err(|_| item.wanted(r#"true, or "silent""#));
+            }
+            "syndrome" => {
+                let field = when.field(key, item)?;
+                let syndrome = field.value(item)?;
+                // These lie over a good completion's checksum. A `set` may still change them.
+                let error = [
+                    (when.field("opcode", item)?, cqe_opcode::ERROR.into()),
+                    (when.field("vendor_syndrome", item)?, 0),
+                    (field, syndrome),
+                ];
+                self.edits.splice(..0, error);
+            }
+            "set" => self.read_edits(&item.entries()?, when)?,
+            "raise" => match item.choices()? {
+                list if list.len() > MAX_RAISED => {
+                    return Err(item.wanted(&format!("at most {MAX_RAISED} events")));
+                }
+                list => {
+                    self.raised = list
+                        .iter()
+                        .map(|item| Raise::read(item, when))
+                        .collect::<Result<_>>()?
+                }
+            },
+            _ => {}
+        }
+        Ok(Verdict::Pass)
+    }
+
+    fn read_edits(&mut self, table: &Table, when: &When) -> Result<()> {
+        for (index, item) in table.items.iter().enumerate() {
+            let mut parts = when.parts();
+            let head = parts.remove(0);
+            // A head only says what the subject is, but a reply's holds its result too.
+            let is_result = when.kind == Kind::Reply && (item.is("status") || item.is("out_param"));
+            let is_fixed =
+                PACKETS.contains(&when.kind) && FIXED_FIELDS.iter().any(|name| item.is(name));
+            let field = match Field::of_key(&parts, item) {
+                _ if is_result => when.field(item.key, item)?,
+                Ok(field) if !is_fixed => field,
+                Err(error) if !head.slots().any(|slot| slot.is_named(item.key)) => {
+                    return Err(error);
+                }
+                _ => {
+                    return Err(
+                        item.refuse(format!("`{}` can be matched, but not changed", item.key))
+                    );
+                }
+            };
+            table.check_once(index)?;
+            let value = field.value(item)?;
+            self.edits.push((field, value));
+        }
+        Ok(())
+    }
+
+    /// Whether the subject has what is to be changed.
+    pub fn fits(&self, subject: &Subject) -> bool {
+        self.edits
+            .iter()
+            .all(|(field, _)| field.read(subject).is_some())
+            && !(self.flips_a_bit && subject.body().is_empty())
+    }
+
+    pub fn apply(&self, subject: &mut Subject, dice: &mut Rng, tag: u32) -> Verdict {
+        for raise in &self.raised {
+            subject.inject(raise.about(subject));
+        }
+        for (field, value) in &self.edits {
+            field.write(subject, *value);
+        }
+        if self.flips_a_bit {
+            let body = subject.body_mut();
+            body[dice.usize(..body.len())] ^= 1 << dice.u8(..8);
+        }
+        match self.verdict {
+            Verdict::Hold(_) => Verdict::Hold(tag),
+            verdict => verdict,
+        }
+    }
+}

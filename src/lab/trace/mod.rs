@@ -1,0 +1,108 @@
+//! What the cards do, decoded, as JSON Lines.
+
+mod filter;
+mod show;
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use serde_json::{Map, Value, json};
+
+use super::output::Output;
+use crate::hca::Report;
+use crate::hca::hook::{Kind, Subject, Verdict};
+pub use filter::Filter;
+pub use show::{ShowError, show};
+
+const VERSION: u64 = 1;
+const HEADER_KEY: &str = "hcasim_trace";
+const VIOLATION: &str = "violation";
+const KINDS: [(&str, Kind); 8] = [
+    ("command", Kind::Command),
+    ("reply", Kind::Reply),
+    ("wqe", Kind::Wqe),
+    ("completion", Kind::Completion),
+    ("event", Kind::Event),
+    ("interrupt", Kind::Interrupt),
+    ("mad", Kind::Mad),
+    ("packet", Kind::Packet),
+];
+
+type Record = Map<String, Value>;
+
+/// A trace file, for [`Lab::set_trace`](super::Lab::set_trace).
+///
+/// Nothing is buffered, so the file is whole at every moment. If a write fails,
+/// the trace logs an error and ends, and the fabric goes on.
+pub struct Trace {
+    out: Output,
+    filter: Filter,
+}
+
+impl Trace {
+    /// Creates or empties a file. If it is a named pipe, this waits for its reader.
+    pub fn create(path: &Path, filter: Filter) -> io::Result<Self> {
+        let header = format!("{}\n", json!({ HEADER_KEY: VERSION }));
+        Ok(Self {
+            out: Output::create(path, "trace", header.as_bytes())?,
+            filter: filter.or_usual_kinds(),
+        })
+    }
+
+    pub(super) fn kinds(&self) -> impl Iterator<Item = Kind> {
+        KINDS
+            .iter()
+            .filter(|(name, _)| self.filter.has_kind(name))
+            .map(|&(_, kind)| kind)
+    }
+
+    /// What a rule has acted on is traced whatever its kind.
+    pub(super) fn subject(&mut self, subject: &Subject, rules: &[u32], verdict: Verdict) {
+        let Some(&(kind, _)) = KINDS.iter().find(|&&(_, kind)| kind == subject.kind()) else {
+            return;
+        };
+        if !self.out.is_open() || !self.filter.has_kind(kind) && rules.is_empty() {
+            return;
+        }
+        let mut fields = subject.to_json();
+        if !rules.is_empty() {
+            fields.insert("rules".into(), rules.into());
+            let verdict = format!("{verdict:?}").to_lowercase();
+            fields.insert("verdict".into(), verdict.split('(').next().into());
+        }
+        self.write(subject.time(), subject.node(), kind, fields);
+    }
+
+    pub(super) fn violation(&mut self, node: usize, now: Duration, report: &Report) {
+        if self.filter.has_kind(VIOLATION) {
+            let fields = [
+                (VIOLATION, report.violation.name()),
+                ("text", report.to_string()),
+            ];
+            self.write(
+                now,
+                Some(node),
+                VIOLATION,
+                fields
+                    .into_iter()
+                    .map(|(key, text)| (key.into(), text.into()))
+                    .collect(),
+            );
+        }
+    }
+
+    fn write(&mut self, time: Duration, node: Option<usize>, kind: &str, fields: Record) {
+        let micros = u64::try_from(time.as_micros()).unwrap_or(u64::MAX);
+        let mut record = Record::from_iter([
+            ("time_us".into(), micros.into()),
+            ("node".into(), node.into()),
+            ("kind".into(), kind.into()),
+        ]);
+        record.extend(fields);
+        if self.filter.has_fields(&record) {
+            self.out
+                .write(format!("{}\n", Value::Object(record)).as_bytes());
+        }
+    }
+}
