@@ -66,3 +66,30 @@ impl Fabric {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ib::Protocol;
+
+    #[test]
+    fn a_flood_of_addresses_neither_fills_the_memory_nor_ends_learning() {
+        let (mut switch, end) = (EthernetSwitch::default(), End::card(0, 1));
+        let mut learn = |number: u64| {
+            let (dmac, smac, protocol) = (number.into(), number.into(), Protocol::RoceV1);
+            let found = switch.look_up(
+                end,
+                &Eth {
+                    dmac,
+                    smac,
+                    vlan: None,
+                    protocol,
+                },
+            );
+            assert!(switch.stations.len() <= MAX_STATIONS);
+            found
+        };
+        (0..50_000).for_each(|number| _ = learn(number));
+        assert_eq!(learn(50_000), Some(end));
+    }
+}

@@ -7,7 +7,7 @@ use super::driver::*;
 use crate::ib::mad::{Class, Mad, Method};
 
 /// Random bytes reach little, so most of these are small changes to something valid.
-fn mutate(rng: &mut Rng, bytes: &mut [u8]) {
+pub(super) fn mutate(rng: &mut Rng, bytes: &mut [u8]) {
     for _ in 0..rng.usize(..4) {
         let at = rng.usize(..bytes.len());
         let (end, flipped) = (

@@ -9,6 +9,7 @@ mod datagram;
 mod driver;
 mod dump;
 mod errors;
+mod ethernet;
 mod hostile;
 mod keys;
 mod lossy;

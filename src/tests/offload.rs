@@ -15,7 +15,7 @@ fn be16(value: usize) -> [u8; 2] {
     u16::try_from(value).unwrap().to_be_bytes()
 }
 
-fn tcp(sequence: u32, flags: u8, data: &[u8]) -> (u8, usize, Vec<u8>) {
+pub(super) fn tcp(sequence: u32, flags: u8, data: &[u8]) -> (u8, usize, Vec<u8>) {
     (
         6,
         16,
@@ -29,7 +29,7 @@ fn tcp(sequence: u32, flags: u8, data: &[u8]) -> (u8, usize, Vec<u8>) {
     )
 }
 
-fn udp(data: &[u8]) -> (u8, usize, Vec<u8>) {
+pub(super) fn udp(data: &[u8]) -> (u8, usize, Vec<u8>) {
     (
         17,
         6,
@@ -38,7 +38,12 @@ fn udp(data: &[u8]) -> (u8, usize, Vec<u8>) {
 }
 
 /// An IPoIB frame, with right checksums or with none.
-fn frame(v4: bool, id: u8, (protocol, at, mut l4): (u8, usize, Vec<u8>), summed: bool) -> Vec<u8> {
+pub(super) fn frame(
+    v4: bool,
+    id: u8,
+    (protocol, at, mut l4): (u8, usize, Vec<u8>),
+    summed: bool,
+) -> Vec<u8> {
     let addresses = pattern(4, if v4 { 8 } else { 32 });
     let mut ip = match v4 {
         true => [

@@ -118,6 +118,25 @@ layout! {
         SOURCE_MASK: u64 = wide(0x16, 2);
     }
 
+    /// `fw.c`, `struct mlx4_access_reg`, around `device.h`, `struct mlx4_ptys_reg`.
+    Ptys[0x48] {
+        REGISTER: u16 = at(0x04);
+        WRITE: bool = byte(0x06, 1, 1);
+        PORT: u8 = at(0x15);
+        /// Masks of link modes.
+        CAPABILITY: u32 = at(0x20);
+        ADMIN: u32 = at(0x2c);
+        OPERATIONAL: u32 = at(0x38);
+    }
+
+    /// `port.c`, `struct mlx4_cable_info`.
+    CableInfo[0x40] {
+        I2C_ADDRESS: u8 = at(0);
+        PAGE: u8 = at(1);
+        ADDRESS: u16 = at(2);
+        SIZE: u16 = at(6);
+    }
+
     /// `en_port.h`, `struct mlx4_en_stat_out_mbox`. Before these come counters of 64 bits, by priority.
     EthStats[0xbac] {
         RCRC: u64 = wide(0xb8c, 4);
@@ -131,6 +150,14 @@ impl RssContext {
     /// In a QP's context, over the end of its primary path.
     pub const OFFSET: usize = 0x3c;
     pub const KEY: usize = 0x0c;
+}
+
+impl Ptys {
+    pub const ID: u16 = 0x5004;
+}
+
+impl CableInfo {
+    pub const DATA: usize = 0x10;
 }
 
 impl UpdateQp {

@@ -3,9 +3,9 @@
 use super::Outcome;
 use crate::hca::Hca;
 use crate::hca::abi::{
-    EthStats, Hcr, Opcode, QpContext, QpPath, SetPortGeneral, Status, UpdateQp, set_port,
+    EthStats, Hcr, Opcode, Ptys, QpContext, QpPath, SetPortGeneral, Status, UpdateQp, set_port,
 };
-use crate::hca::eth::{MAX_FRAME, Statistics};
+use crate::hca::eth::{MAX_FRAME, Statistics, cable};
 use crate::ib::Layout;
 
 /// In DUMP_ETH_STATS's modifier.
@@ -52,6 +52,13 @@ impl Hca {
             // the interface was down, and the groups of raw QPs. So steering alone decides.
             _ => Ok(None),
         }
+    }
+
+    /// The one register is that of the link modes.
+    pub(super) fn access_register(&mut self, command: &Hcr) -> Outcome {
+        let asked: Ptys = self.inbox(command)?;
+        let has_carrier = self.has_carrier(self.port_number(asked.get(Ptys::PORT))?);
+        self.reply(command, &cable::link_modes(asked, has_carrier)?)
     }
 
     pub(super) fn update_qp(&mut self, command: &Hcr) -> Outcome {

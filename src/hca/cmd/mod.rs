@@ -125,6 +125,7 @@ impl Hca {
             O::SetPort => (P::Open, Self::set_port),
             O::SetVlanFltr | O::SetMcastFltr | O::DumpEthStats => (P::Open, Self::ethernet_command),
             O::UpdateQp => (P::Open, Self::update_qp),
+            O::AccessReg => (P::Open, Self::access_register),
             O::SetNode => (P::Open, Self::set_node),
             O::MadIfc => (P::Open, Self::mad_ifc),
             O::Sw2HwMpt | O::Hw2SwMpt | O::SyncTpt => (P::Open, Self::mpt_command),

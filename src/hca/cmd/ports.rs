@@ -2,6 +2,7 @@
 
 use super::Outcome;
 use crate::hca::abi::{Hcr, Opcode, SetPort, Status};
+use crate::hca::eth::cable;
 use crate::hca::port::Arrival;
 use crate::hca::{Hca, Link, PORTS};
 use crate::ib::attributes::PortInfo;
@@ -79,8 +80,12 @@ impl Hca {
             .filter(|_| is_set)
             .map(|port| (port, self.settings(port)))
             .collect();
-        if !self.res.node.answer(&arrival, &mut mad, |_, _| {
-            Err(mad::Status::UnsupportedAttribute)
+        let is_ethernet = self.link(arrival.port) == Link::Eth;
+        if !self.res.node.answer(&arrival, &mut mad, |request, data| {
+            match request.attribute {
+                cable::MODULE_INFO if is_ethernet && !request.is_set => cable::read_module(data),
+                _ => Err(mad::Status::UnsupportedAttribute),
+            }
         }) {
             return Err(Status::BadPkt);
         }

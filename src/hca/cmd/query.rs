@@ -16,8 +16,6 @@ use crate::ib::{Layout, Mtu};
 
 /// The op modifier of both MOD_STAT_CFG's and DIAG_RPRT's queries.
 const QUERY: u8 = 2;
-/// `en_port.h`, `MLX4_EN_40G_SPEED`.
-const SPEED_40G: u8 = 0x40;
 
 impl Hca {
     pub(super) fn query_fw(&mut self, command: &Hcr) -> Outcome {
@@ -69,7 +67,7 @@ impl Hca {
                 port.state() != PortState::Down || self.has_carrier(number),
             )
             .with(QueryPort::ETH_MTU, eth::MAX_MTU)
-            .with(QueryPort::ETH_SPEED, SPEED_40G)
+            .with(QueryPort::ETH_SPEED, eth::cable::SPEED)
             .with(
                 QueryPort::MAC,
                 eth::permanent_mac(self.identity.port_guid(number)),

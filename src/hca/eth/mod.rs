@@ -1,5 +1,6 @@
 //! A port's Ethernet side: its tables, and the frames that come and go.
 
+pub(super) mod cable;
 mod dispatch;
 mod frame;
 mod rss;

@@ -1,5 +1,6 @@
 //! The test driver.
 
+mod ethernet;
 mod host;
 mod memory;
 mod qp;
@@ -10,6 +11,7 @@ mod work;
 
 pub use std::time::Duration;
 
+pub use ethernet::{counts, device_managed, ethernet_frame};
 pub use host::{Host, KERNEL_UAR, PD, UAR};
 pub use memory::{Mr, Sge, pattern};
 pub use qp::{Edit, QKEY, Qp, edit_path, pair, pair_on};

@@ -1,0 +1,75 @@
+//! Ethernet ports: their switch, their raw QPs and their steering.
+
+mod frames;
+mod hostile;
+mod ports;
+mod steering;
+
+use super::driver::*;
+
+const A: Mac = Mac([2, 0, 0, 0, 0, 0xa]);
+const B: Mac = Mac([2, 0, 0, 0, 0, 0xb]);
+const GROUP: Mac = Mac([1, 0, 0x5e, 0, 0, 1]);
+/// For local experiments.
+const ETHER_TYPE: u16 = 0x88b5;
+
+/// 60 bytes, from A.
+fn frame_to(dmac: Mac) -> Vec<u8> {
+    ethernet_frame(dmac, A.into(), ETHER_TYPE, &pattern(1, 46))
+}
+
+/// From A to B. `datagram` is as IPoIB would send it.
+fn ip_frame(datagram: &[u8]) -> Vec<u8> {
+    ethernet_frame(
+        B,
+        A.into(),
+        u16::from_be_bytes([datagram[0], datagram[1]]),
+        &datagram[4..],
+    )
+}
+
+fn tagged(frame: &[u8], tag: u16) -> Vec<u8> {
+    [&frame[..12], &[0x81, 0], &tag.to_be_bytes(), &frame[12..]].concat()
+}
+
+/// A sender on one card, and a QP that listens to B on the other.
+fn link(edit: Edit) -> (Rig, Qp, Qp) {
+    let (rig, [left, right]) = Rig::ethernet(unchanged);
+    let (sender, receiver) = (Qp::raw(&left, &unchanged), Qp::listener(&right, edit));
+    right.listen(B, &[receiver.qpn]);
+    (rig, sender, receiver)
+}
+
+/// A flow rule for port 1.
+fn rule(kind: u8, priority: u16, qpn: u32, specs: &[Vec<u8>]) -> Vec<u8> {
+    let control = FlowControl::default()
+        .with(FlowControl::TYPE, kind)
+        .with(FlowControl::PRIORITY, priority)
+        .with(FlowControl::PORT, 1)
+        .with(FlowControl::QPN, qpn);
+    [&control.0[..], &specs.concat()].concat()
+}
+
+fn spec(id: u16, bytes: &[u8]) -> Vec<u8> {
+    [
+        &[(bytes.len() / 4).try_into().unwrap(), 0],
+        &id.to_be_bytes(),
+        &bytes[4..],
+    ]
+    .concat()
+}
+
+fn to_mac(mac: Mac) -> EthSpec {
+    EthSpec::default()
+        .with(EthSpec::DMAC, mac.into())
+        .with(EthSpec::DMAC_MASK, u64::MAX)
+}
+
+fn attach(host: &Host, rule: &[u8]) -> Result<u64, Status> {
+    host.command(
+        Opcode::FlowAttach,
+        host.inbox(rule),
+        (rule.len() / 4).try_into().unwrap(),
+        0,
+    )
+}
