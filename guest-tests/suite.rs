@@ -93,6 +93,8 @@ impl Test {
                         !messages.contains(": [ "),
                         "a kernel complained:\n{messages}"
                     );
+                    // The cluster goes on, so --strict has no exit status to give yet.
+                    assert!(!messages.contains("driver violation"), "{messages}");
                     *IDLE.lock().unwrap() = Some((setup, cluster));
                 }
             }

@@ -277,3 +277,98 @@ fn ctl_looks_into_and_changes_a_served_fabric() {
         );
     }
 }
+
+#[test]
+fn ctl_changes_the_rules_of_a_served_fabric() {
+    let dir = TempDir::new().unwrap();
+    let fabric = hcasim::fabric::Fabric::star(2).unwrap();
+    let _daemon = hcasim::daemon::Daemon::start(fabric, dir.path()).unwrap();
+    let rule = "[[rule]]\nname = 'a b'\nwhen.command = 'NOP'\nthen.hold = true\n";
+    fs::write(dir.path().join("x=y"), rule).unwrap();
+    fs::write(dir.path().join("long"), rule.repeat(2000)).unwrap();
+    for (args, status, words) in [
+        (
+            "rule add x=y --json",
+            0,
+            r#"[{"id":1,"name":"a b","matched":0,"fired":0,"#,
+        ),
+        (
+            "rule add when.event='any' then.drop=true",
+            0,
+            "2   -     0        0      { event = 'any' }",
+        ),
+        (
+            "rule add when.event='any' node=2 then.drop=true",
+            2,
+            "the last node is 1",
+        ),
+        (
+            "rule add when.event='any' then.dorp=true",
+            2,
+            "line 2: unknown field `dorp`; did you mean `drop`?",
+        ),
+        ("rule add absent", 2, "neither a file"),
+        ("rule add long", 2, "100 KiB"),
+        ("rule release 1 --json", 0, r#"[{"id":1,"released":0}]"#),
+        ("rule clear 1", 0, "a b"),
+        ("rule clear 1", 2, "no rule"),
+        ("rule list --json", 0, r#"[{"id":2,"#),
+        ("inject node1 srq_limit 0x40", 0, ""),
+        ("inject node1 srq_limit 1 2", 2, "given twice"),
+        ("inject switch0 port_down", 2, "has no guest"),
+        ("inject --help", 0, "fall_off_bus"),
+        ("violations --json", 0, "[]"),
+    ] {
+        assert_ends(
+            hcasim(&dir, &["ctl"]).args(args.split(' ')),
+            status,
+            &[words],
+        );
+    }
+}
+
+#[test]
+fn profiles_are_found_by_name_and_from_their_scenario() {
+    let dir = TempDir::new().unwrap();
+    fs::create_dir(dir.path().join("lab")).unwrap();
+    for (name, text) in [
+        (
+            "lab/card.toml",
+            "profile = 'connectx3-pro'\ncaps.xrc = false",
+        ),
+        ("lab/case.toml", "profile = 'card.toml'\ncaps.xrc = true"),
+        (
+            "far.toml",
+            "[[rule]]\nnode = 5\nwhen.mad = 'any'\nthen.drop = true",
+        ),
+    ] {
+        fs::write(dir.path().join(name), format!("version = 1\n{text}")).unwrap();
+    }
+    for (args, status, words) in [
+        ("profile list", 0, "connectx3\nconnectx3-pro\n"),
+        ("profile show", 0, "device_id = 0x1003\n"),
+        ("profile show lab/card.toml", 0, "device_id = 0x1007\n"),
+        ("profile show lab/card.toml", 0, "\nxrc = false\n"),
+        ("check lab/case.toml", 0, "profile: xrc = true\n"),
+        ("run --profile connectx4", 2, "connectx3 and connectx3-pro"),
+        (
+            "run --profile far.toml",
+            2,
+            "far.toml: line 2: unknown field `rule`",
+        ),
+        (
+            "run --scenario far.toml",
+            2,
+            "far.toml: line 2: the rule is for node 5",
+        ),
+        ("run --trace absent/t", 2, "absent/t: No such file"),
+        (
+            "run --trace t --trace-filter evnt",
+            2,
+            "did you mean `event`?",
+        ),
+        ("trace show far.toml", 2, "far.toml: line 1: "),
+    ] {
+        assert_ends(hcasim(&dir, &[]).args(args.split(' ')), status, &[words]);
+    }
+}

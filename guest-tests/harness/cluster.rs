@@ -14,13 +14,18 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// `options` are for `hcasim run`. Returns when every node is ready.
+    /// `options` are for `hcasim run --strict`. Returns when every node is ready.
     pub fn boot(nodes: usize, options: &[&str]) -> Self {
         let count = nodes.to_string();
         let script = include_str!("jobs.sh");
         let args = [
-            &["run", "-n", &count],
+            &["run", "-n", &count][..],
             options,
+            if options.contains(&"--strict") {
+                &[]
+            } else {
+                &["--strict"]
+            },
             &["--", "bash", "-c", script],
         ]
         .concat();

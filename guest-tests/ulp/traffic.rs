@@ -30,8 +30,6 @@ impl Traffic {
         work();
         let after = read();
         assert_eq!(run_on_each::<N>(cluster, ERRORS), errors);
-        let messages = cluster.session.stderr();
-        assert!(!messages.contains("driver violation"), "{messages}");
         std::array::from_fn(|node| {
             let added = |counter: usize| after[node][counter] - before[node][counter];
             // A port counts 32-bit words.

@@ -37,7 +37,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Boot guests on a fabric, and run a command on every one
-    Run(run::Options),
+    Run(Box<run::Options>),
     /// Offer cards to QEMUs that you start, and print their arguments
     Serve(serve::Options),
     /// Look into, or change, a running fabric
@@ -64,7 +64,7 @@ pub fn main() -> ExitCode {
         "warn,hcasim::vm=info,hcasim::lab=info"
     });
     let result = match command {
-        Command::Run(options) => run::run(options),
+        Command::Run(options) => run::run(*options),
         Command::Serve(options) => serve::serve(&options),
         Command::Prepare(options) => prepare(&options),
         Command::Ctl(options) => ctl::ctl(options),

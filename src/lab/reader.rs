@@ -30,14 +30,14 @@ fn line_at(text: &str, offset: usize) -> usize {
 pub fn read<T>(text: &str, read: impl FnOnce(Item) -> Result<T>) -> Result<T> {
     let table = DeTable::parse(text).map_err(|error| {
         let line = line_at(text, error.span().unwrap_or_default().start);
-        let is_prose = text
-            .lines()
-            .nth(line - 1)
-            .is_some_and(|own| !own.contains(['=', '[', ']', '{', '}']));
-        let hint = if is_prose {
-            "; a title or a comment starts with #"
-        } else {
-            ""
+        let hint = match text.lines().nth(line - 1).unwrap_or_default() {
+            own if own.contains(['\u{a0}', '“', '”', '‘', '’']) => {
+                "; the line has a no-break space or a curly quote"
+            }
+            own if !own.contains(['=', '[', ']', '{', '}']) => {
+                "; a title or a comment starts with #"
+            }
+            _ => "",
         };
         ScenarioError {
             line,
@@ -248,7 +248,7 @@ impl<'a> Table<'a> {
     pub fn check<K: AsRef<str>>(&self, known: &[K]) -> Result<()> {
         for (index, item) in self.items.iter().enumerate() {
             if !known.iter().any(|key| item.is(key.as_ref())) {
-                return Err(item.refuse(names::unknown("key", item.key, known)));
+                return Err(item.refuse(names::unknown("field", item.key, known)));
             }
             self.check_once(index)?;
         }

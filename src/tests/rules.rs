@@ -523,8 +523,8 @@ fn a_stopped_card_is_as_the_driver_expects_until_a_reset() {
 #[test]
 fn a_bad_injection_gets_its_cause() {
     let (rig, [host]) = Rig::up();
-    let cases: [(&str, &[(&str, &str)], &str); 6] = [
-        ("port_dwn", &[], "did you mean `port_down`?"),
+    let cases = [
+        ("port_dwn", &[][..], "did you mean `port_down`?"),
         ("qp_fatal", &[], "the `number` of its QP"),
         ("port_down", &[("port", "3")], "1 or 2"),
         ("lid_change", &[("value", "0x10000")], "u16"),
@@ -533,7 +533,7 @@ fn a_bad_injection_gets_its_cause() {
             &[("attribute", "REJ"), ("raeson", "1")],
             "did you mean `reason`?",
         ),
-        ("port_down", &[("a\" = 1\nport", "2")], "unknown key"),
+        ("port_down", &[("a\" = 1\nport", "2")], "unknown field"),
     ];
     for (event, settings, cause) in cases {
         let error = inject(&rig, event, settings).unwrap_err();

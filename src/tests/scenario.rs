@@ -221,6 +221,14 @@ fn letter_case_and_line_ends_change_nothing() {
             .cause
             .contains("starts with #")
     );
+    for line in ["version =\u{a0}1", "profile = “connectx3”"] {
+        assert!(
+            Scenario::parse(line)
+                .unwrap_err()
+                .cause
+                .contains("curly quote")
+        );
+    }
 }
 
 #[test]

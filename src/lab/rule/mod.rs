@@ -144,7 +144,9 @@ impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ([when, then], probability) = (&self.quotes, f64::from_bits(self.probability));
         let settings = [
-            self.name.as_ref().map(|name| format!("name = {name:?}")),
+            self.name
+                .as_ref()
+                .map(|name| format!("name = {}", toml::Value::from(name.as_str()))),
             (!self.nodes.is_empty()).then(|| format!("node = {:?}", self.nodes)),
             Some(format!("when = {when}")),
             (self.skip > 0).then(|| format!("skip = {}", self.skip)),

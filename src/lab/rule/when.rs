@@ -165,7 +165,7 @@ fn selector(table: &Table) -> Result<(&'static str, Kind)> {
                 .filter(|item| item.key.len() < 16)
                 .find(is_near);
             Err(match misspelt {
-                Some(item) => item.refuse(names::unknown("key", item.key, keys)),
+                Some(item) => item.refuse(names::unknown("field", item.key, keys)),
                 None => table
                     .whole
                     .refuse(format!("`when` needs one of `{}`", keys.join("`, `"))),
