@@ -5,6 +5,7 @@
 mod capture;
 mod command;
 mod diags;
+mod ethernet;
 mod harness;
 mod kernels;
 mod lifecycle;
@@ -26,6 +27,7 @@ fn main() -> std::process::ExitCode {
         probe::tests,
         verbs::tests,
         ulp::tests,
+        ethernet::tests,
         real_card::tests,
         programs::tests,
         pyverbs::tests,

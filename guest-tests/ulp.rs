@@ -46,7 +46,7 @@ fn on_two(name: &str, body: fn(&Cluster)) -> Test {
         share_scripts(cluster);
         body(cluster);
     })
-    .options(&["--install", "ethtool,fio,nfs-kernel-server,open-iscsi"])
+    .options(&["--install", "fio,nfs-kernel-server,open-iscsi"])
 }
 
 fn with_mpi(name: &str, options: &'static str) -> Test {
@@ -60,7 +60,7 @@ fn with_mpi(name: &str, options: &'static str) -> Test {
 }
 
 /// Copies `scripts/ulp` to the guests' working directory.
-fn share_scripts(cluster: &Cluster) {
+pub fn share_scripts(cluster: &Cluster) {
     let scripts = Path::new(env!("CARGO_MANIFEST_DIR")).join("guest-tests/scripts/ulp");
     for script in fs::read_dir(scripts).unwrap().map(Result::unwrap) {
         fs::copy(
@@ -72,7 +72,7 @@ fn share_scripts(cluster: &Cluster) {
 }
 
 /// Runs a script on the first `N` nodes at once, and returns what each printed.
-fn run_on_each<const N: usize>(cluster: &Cluster, script: &str) -> [String; N] {
+pub fn run_on_each<const N: usize>(cluster: &Cluster, script: &str) -> [String; N] {
     std::array::from_fn(|node| cluster.spawn(node, script)).map(|job| job.succeed())
 }
 

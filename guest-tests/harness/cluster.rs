@@ -150,7 +150,7 @@ impl Job<'_> {
         self.output()
     }
 
-    fn status(&self) -> Option<i32> {
+    pub fn status(&self) -> Option<i32> {
         read_text(&self.path.with_extension("status"))
             .strip_suffix('\n')?
             .parse()

@@ -85,7 +85,6 @@ layout! {
     FlowControl[0x10] {
         PRIORITY: u16 = at(0x00);
         TYPE: u8 = at(0x02);
-        ALLOW_LOOPBACK: bool = byte(0x03, 3, 3);
         PORT: u8 = at(0x07);
         QPN: u32 = wide(0x09, 3);
     }

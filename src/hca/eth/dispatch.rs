@@ -5,7 +5,7 @@ use crate::hca::Hca;
 use crate::hca::abi::{QpPath, RqpCalc};
 use crate::hca::qp::{Qp, QpTable};
 use crate::hca::resources::Resources;
-use crate::hca::steering::{Member, Passage};
+use crate::hca::steering::Passage;
 use crate::ib::{Eth, Layout, Mac};
 use crate::packet::Packet;
 
@@ -133,20 +133,10 @@ impl Hca {
             };
             return give(qps, res, (port, qpn), frame, sender);
         }
-        self.steering.steer(
-            port,
-            frame,
-            passage,
-            |&Member {
-                 qpn,
-                 block_loopback,
-                 ..
-             }| {
-                if !block_loopback || sender.is_none_or(|(own, _)| own != qpn) {
-                    give(qps, res, (port, qpn), frame, sender);
-                }
-            },
-        );
+        // On Ethernet the source check blocks loopback, and not `blck_lb`, which uverbs sets in every rule.
+        self.steering.steer(port, frame, passage, |qpn| {
+            give(qps, res, (port, qpn), frame, sender)
+        });
     }
 }
 

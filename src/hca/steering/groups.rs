@@ -145,7 +145,9 @@ impl Groups {
         let regular = BTreeSet::from_iter(addresses)
             .into_iter()
             .flat_map(|(port, mac)| {
-                let row = move |member| super::row(port, "regular", &format!("dmac={mac}"), member);
+                let row = move |member: &Member| {
+                    super::row(port, "regular", &format!("dmac={mac}"), member.qpn)
+                };
                 self.listeners(port, mac).iter().map(row)
             });
         let promiscuous = self
@@ -159,7 +161,7 @@ impl Groups {
                 };
                 members
                     .iter()
-                    .map(move |member| super::row(port, kind, "", member))
+                    .map(move |member| super::row(port, kind, "", member.qpn))
             });
         regular.chain(promiscuous).collect()
     }

@@ -47,8 +47,8 @@ pub(super) enum Passage {
 }
 
 /// A row of `dump flows`.
-fn row(port: u8, kind: &str, terms: &str, member: &Member) -> Value {
-    json!({"port": port, "type": kind, "priority": null, "match": (!terms.is_empty()).then_some(terms), "qpn": member.qpn})
+fn row(port: u8, kind: &str, terms: &str, qpn: u32) -> Value {
+    json!({"port": port, "type": kind, "priority": null, "match": (!terms.is_empty()).then_some(terms), "qpn": qpn})
 }
 
 pub(super) enum Steering {
@@ -95,12 +95,13 @@ impl Steering {
         }
     }
 
-    /// Visits those who get a frame.
-    pub fn steer(&self, port: u8, frame: &Frame, passage: Passage, visit: impl FnMut(&Member)) {
+    /// Visits the QPs that get a frame.
+    pub fn steer(&self, port: u8, frame: &Frame, passage: Passage, visit: impl FnMut(u32)) {
         match self {
             Self::Groups(groups) => groups
                 .receivers(port, frame.eth.dmac)
                 .iter()
+                .map(|member| member.qpn)
                 .for_each(visit),
             Self::DeviceManaged(flows) => flows
                 .ethernet

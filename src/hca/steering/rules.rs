@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use zerocopy::FromBytes;
 
-use super::{MAX_QPS_PER_FLOW, Member, Passage};
+use super::{MAX_QPS_PER_FLOW, Passage};
 use crate::hca::abi::{EthSpec, FlowControl, Ipv4Spec, PortSpec, Status, flow_spec, flow_type};
 use crate::hca::eth::Frame;
 use crate::hca::ip::{IPV4, TCP, UDP, be16};
@@ -62,7 +62,7 @@ impl Key {
 struct Rule {
     id: u64,
     control: FlowControl,
-    member: Member,
+    qpn: u32,
     rank: u32,
     value: Key,
     mask: Key,
@@ -78,11 +78,7 @@ impl Rule {
         let mut rule = Self {
             id,
             control,
-            member: Member {
-                qpn: control.get(FlowControl::QPN),
-                block_loopback: !control.get(FlowControl::ALLOW_LOOPBACK),
-                port: Some(port),
-            },
+            qpn: control.get(FlowControl::QPN),
             rank: match kind {
                 T::REGULAR => 1 + u32::from(control.get(FlowControl::PRIORITY)),
                 T::ALL_DEFAULT | T::MC_DEFAULT => DEFAULT,
@@ -205,7 +201,7 @@ impl Rule {
             self.control.get(FlowControl::PORT),
             kind,
             &Vec::from_iter(terms).join(","),
-            &self.member,
+            self.qpn,
         );
         row["priority"] = json!(self.control.get(FlowControl::PRIORITY));
         row
@@ -230,7 +226,7 @@ impl Rules {
         if self.rules.len() >= MAX_RULES {
             return Err(Status::ExceedLim);
         }
-        let order = |rule: &Rule| (rule.rank, rule.member.qpn);
+        let order = |rule: &Rule| (rule.rank, rule.qpn);
         self.has_mirrors |= rule.is_mirror();
         self.rules.insert(
             self.rules.partition_point(|own| order(own) <= order(&rule)),
@@ -252,7 +248,7 @@ impl Rules {
         port: u8,
         frame: &Frame,
         passage: Passage,
-    ) -> impl Iterator<Item = &Member> {
+    ) -> impl Iterator<Item = u32> {
         let key = Key::of(port, frame, passage);
         let (mut best, mut last) = (None, None);
         (self.rules.iter())
@@ -260,14 +256,14 @@ impl Rules {
             .take_while(move |rule| {
                 rule.rank == COPY || rule.rank == *best.get_or_insert(rule.rank)
             })
-            .filter(move |rule| last.replace((rule.rank, rule.member.qpn)) != last)
+            .filter(move |rule| last.replace((rule.rank, rule.qpn)) != last)
             .take(MAX_QPS_PER_FLOW.into())
-            .map(|rule| &rule.member)
+            .map(|rule| rule.qpn)
     }
 
     pub(super) fn names(&self, port: u8, mac: Mac) -> bool {
         self.rules.iter().any(|rule| {
-            rule.member.port == Some(port)
+            rule.control.get(FlowControl::PORT) == port
                 && (rule.value.get(Key::DMAC), rule.mask.get(Key::DMAC))
                     == (mac.into(), Key::DMAC.max())
         })
