@@ -49,7 +49,7 @@ fn fake_qemu(dir: &TempDir, device: &str) -> std::path::PathBuf {
 fn bad_usage_gives_2_with_the_cause_and_the_cure() {
     let dir = TempDir::new().unwrap();
     let long = "x".repeat(2000);
-    let cases: [(&[&str], &[&str]); 11] = [
+    let cases: [(&[&str], &[&str]); 13] = [
         (&["run", "--timout", "5"], &["--timout", "--timeout"]),
         (&["run", "--sm", "magic"], &["magic", "opensm, none"]),
         (&["run", "-n", "0"], &["-n", "1.."]),
@@ -59,6 +59,8 @@ fn bad_usage_gives_2_with_the_cause_and_the_cure() {
         (&["run", "--cpus", "0"], &["--cpus", "1.."]),
         (&["run", "--install", "fio,a;b"], &["a;b", "package name"]),
         (&["run", "--append", &long], &["--append", "at most 1800"]),
+        (&["run", "--link", "fc"], &["fc", "ib, eth"]),
+        (&["run", "--link", "ib,eth,ib"], &["--link", "it has 2"]),
         (&["run", "ibstat"], &["ibstat", "-- <CMD>"]),
         (&["serve"], &["--dir"]),
     ];

@@ -59,7 +59,7 @@ impl Resources {
         }
         let subject = self.subject(Kind::Command, &CommandHead(command.0));
         let subject = subject.showing(&["COMMAND", "MODIFIER", "OP_MODIFIER", "TOKEN", "IN_PARAM"]);
-        let parts = parts::inbox(command.get(Hcr::OPCODE), command.get(Hcr::OP_MODIFIER));
+        let parts = parts::inbox(command);
         let mut subject = self.with_mailbox(subject, command.get(Hcr::IN_PARAM) & !0xff, parts);
         self.hooks.see(&mut subject)
     }
@@ -79,7 +79,7 @@ impl Resources {
             "OUT_PARAM",
         ]);
         let address = reply.get(Hcr::OUT_PARAM);
-        let mut parts = parts::outbox(reply.get(Hcr::OPCODE), reply.get(Hcr::OP_MODIFIER));
+        let mut parts = parts::outbox(reply);
         parts.retain(|_| address != 0);
         let mut subject = self.with_mailbox(subject, address, parts);
         let mailbox = subject.body().to_vec();

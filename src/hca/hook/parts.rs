@@ -7,9 +7,10 @@ use super::packet::{
 use super::{Kind, Part};
 use crate::hca::abi::{
     BindSegment, ControlSegment, CqContext, Cqe, DataSegment, DatagramSegment, DevCap, EqContext,
-    Eqe, EventType, FastRegisterSegment, FlowRule, IfStat, InitHca, MapEntry, Mgm, MptEntry,
-    Opcode, PortGuid, QpContext, QpMailbox, QpPath, QueryAdapter, QueryFw, QueryPort,
-    RemoteAddressSegment, SetPort, SrqContext, Status, cqe_opcode,
+    Eqe, EthStats, EventType, FastRegisterSegment, FlowRule, Hcr, IfStat, InitHca, MacEntry,
+    MapEntry, Mgm, MptEntry, Opcode, PortGuid, Ptys, QpContext, QpMailbox, QpPath, QueryAdapter,
+    QueryFw, QueryPort, RemoteAddressSegment, RqpCalc, SetPort, SetPortGeneral, SrqContext, Status,
+    UpdateQp, cqe_opcode, set_port,
 };
 use crate::ib::layout::{Value, codes, layout};
 use crate::ib::{Grh, Layout};
@@ -95,12 +96,24 @@ fn one<L: Layout>(name: &'static str) -> Vec<Part> {
 }
 
 /// What is in a command's input mailbox. MAD_IFC's also depends on the MAD.
-pub(super) fn inbox(opcode: Opcode, op_modifier: u8) -> Vec<Part> {
+pub(super) fn inbox(command: &Hcr) -> Vec<Part> {
     use Opcode as O;
-    match opcode {
+    let op_modifier = command.get(Hcr::OP_MODIFIER);
+    match command.get(Hcr::OPCODE) {
         O::InitHca => one::<InitHca>("hca"),
         O::MapFa | O::MapIcm | O::MapIcmAux => one::<MapEntry>("first_entry"),
         O::SetPort if op_modifier == 0 => one::<SetPort>("settings"),
+        O::SetPort => match command.get(Hcr::SETTING) {
+            set_port::GENERAL => one::<SetPortGeneral>("general"),
+            set_port::RQP_CALC => one::<RqpCalc>("a0"),
+            set_port::MAC_TABLE => one::<MacEntry>("first_mac"),
+            _ => Vec::new(),
+        },
+        O::UpdateQp => vec![
+            Part::at::<UpdateQp>("update", 0),
+            Part::at::<QpPath>("path", UpdateQp::CONTEXT + QpContext::PRIMARY_PATH),
+        ],
+        O::AccessReg => one::<Ptys>("ptys"),
         O::Sw2HwMpt => one::<MptEntry>("mpt"),
         O::Sw2HwEq => one::<EqContext>("eq"),
         O::Sw2HwCq | O::ModifyCq => one::<CqContext>("cq"),
@@ -121,9 +134,10 @@ pub(super) fn inbox(opcode: Opcode, op_modifier: u8) -> Vec<Part> {
     }
 }
 
-pub(super) fn outbox(opcode: Opcode, op_modifier: u8) -> Vec<Part> {
+pub(super) fn outbox(command: &Hcr) -> Vec<Part> {
     use Opcode as O;
-    match opcode {
+    let op_modifier = command.get(Hcr::OP_MODIFIER);
+    match command.get(Hcr::OPCODE) {
         O::QueryFw => one::<QueryFw>("fw"),
         O::QueryDevCap => one::<DevCap>("dev_cap"),
         O::QueryPort => one::<QueryPort>("port"),
@@ -135,14 +149,14 @@ pub(super) fn outbox(opcode: Opcode, op_modifier: u8) -> Vec<Part> {
         O::QueryQp => QP.to_vec(),
         O::QueryIfStat => one::<IfStat>("counter"),
         O::ReadMcg => one::<Mgm>("mgm"),
+        O::DumpEthStats => one::<EthStats>("statistics"),
+        O::AccessReg => one::<Ptys>("ptys"),
         O::MadIfc => vec![mads::HEADER],
         O::DiagRprt
-        | O::DumpEthStats
         | O::QueryMpt
         | O::QueryEq
         | O::QueryCq
         | O::QueryFunc
-        | O::AccessReg
         | O::ConfigDev
         | O::GetOpReq => one::<Opaque>("outbox"),
         _ => Vec::new(),
@@ -163,6 +177,7 @@ pub(super) fn cqe(cqe: &Cqe) -> Part {
             "SOURCE_QPN",
             "SL",
             "SLID",
+            "TAGGED",
             "IP_OK",
             "L4_OK",
         ],
@@ -191,14 +206,20 @@ pub(super) fn eqe(eqe: &Eqe) -> Part {
 /// Every part that a subject of this kind can have, the head first. For commands and replies,
 /// `opcodes` narrows it, unless it is empty.
 pub(crate) fn possible(kind: Kind, opcodes: &[u64]) -> Vec<Part> {
-    let mailboxes = |mailbox: fn(Opcode, u8) -> Vec<Part>| {
+    let mailboxes = |mailbox: fn(&Hcr) -> Vec<Part>| {
         let all = Opcode::NAMES.iter().map(|&(_, opcode)| opcode);
         let chosen = all
             .filter(|opcode| opcodes.is_empty() || opcodes.contains(opcode))
             .map(Opcode::from_bits);
         let mut parts = vec![Part::head::<CommandHead>()];
         for opcode in chosen {
-            parts.extend((0..=2).flat_map(|op_modifier| mailbox(opcode, op_modifier)));
+            for (op_modifier, setting) in [(0, 0), (1, 0), (1, 1), (1, 2), (2, 0)] {
+                let command = Hcr::default()
+                    .with(Hcr::OPCODE, opcode)
+                    .with(Hcr::OP_MODIFIER, op_modifier)
+                    .with(Hcr::SETTING, setting);
+                parts.extend(mailbox(&command));
+            }
             parts.extend(mads::possible().filter(|_| opcode == Opcode::MadIfc));
         }
         parts
