@@ -37,11 +37,11 @@ pub struct FabricOptions {
 
     /// Which card to be: connectx3, connectx3-pro or a file [default: the scenario's, or connectx3]
     #[arg(long, value_name = "NAME|FILE")]
-    profile: Option<PathBuf>,
+    pub profile: Option<PathBuf>,
 
     /// Changes to the profile, partitions and fault rules
     #[arg(long, value_name = "FILE")]
-    scenario: Option<PathBuf>,
+    pub scenario: Option<PathBuf>,
 
     /// Write every packet to this pcapng file, for Wireshark
     #[arg(long, value_name = "FILE")]
@@ -114,6 +114,11 @@ impl FabricOptions {
             );
         }
         (fabric, lab, sm)
+    }
+
+    /// Has later fabrics built with no trace and no capture. Returns whether there was either.
+    pub fn stop_watching(&mut self) -> bool {
+        self.trace.take().or(self.capture.take()).is_some()
     }
 
     fn profile(&self, scenario: &Scenario) -> Profile {

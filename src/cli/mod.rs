@@ -8,6 +8,7 @@ mod profile;
 mod run;
 mod serve;
 mod software;
+mod sweep;
 mod trace;
 
 use std::io::{self, Write};
@@ -38,6 +39,8 @@ struct Cli {
 enum Command {
     /// Boot guests on a fabric, and run a command on every one
     Run(Box<run::Options>),
+    /// Run a workload again and again, failing each of its firmware commands in turn
+    Sweep(Box<sweep::Options>),
     /// Offer cards to QEMUs that you start, and print their arguments
     Serve(serve::Options),
     /// Look into, or change, a running fabric
@@ -58,13 +61,15 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    start_logging(if matches!(command, Command::Serve(_)) {
-        "warn,hcasim=info"
-    } else {
-        "warn,hcasim::vm=info,hcasim::lab=info"
+    start_logging(match command {
+        Command::Serve(_) => "warn,hcasim=info",
+        // A sweep's report says what the rules did, and which violations there were.
+        Command::Sweep(_) => "warn,hcasim=info,hcasim::lab=error,hcasim::daemon=error",
+        _ => "warn,hcasim::vm=info,hcasim::lab=info",
     });
     let result = match command {
         Command::Run(options) => run::run(*options),
+        Command::Sweep(options) => sweep::sweep(*options),
         Command::Serve(options) => serve::serve(&options),
         Command::Prepare(options) => prepare(&options),
         Command::Ctl(options) => ctl::ctl(options),

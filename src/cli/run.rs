@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
+use hcasim::fabric::Fabric;
 
 use super::fabric::conclude;
 use super::software::{PerNode, Prepared, any_path, per_node, require_node};
@@ -37,11 +38,11 @@ Exit status:
   124  --timeout ran out
   125  hcasim could not run the test, or a node's QEMU died";
 
+/// What `run` and `sweep` both take.
 #[derive(Args)]
-#[command(after_help = AFTER_HELP)]
-pub struct Options {
+pub struct Setup {
     #[command(flatten)]
-    fabric: FabricOptions,
+    pub fabric: FabricOptions,
 
     /// Keep the fabric's sockets here, for `hcasim ctl`
     #[arg(long)]
@@ -62,6 +63,25 @@ pub struct Options {
     #[arg(long)]
     kmemleak: bool,
 
+    /// Each guest's memory, such as 512M or 2G
+    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = parse_memory_mib)]
+    memory: u64,
+
+    /// Each guest's CPUs
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..))]
+    cpus: u8,
+
+    /// What runs the guests' code [default: kvm if it proves to work, else tcg]
+    #[arg(long, env = "HCASIM_ACCEL")]
+    accel: Option<Accel>,
+}
+
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Options {
+    #[command(flatten)]
+    setup: Setup,
+
     /// Let gdb attach to node 0, or to the named node, on this unix socket; may be repeated
     #[arg(long, value_name = "[nodeN=]SOCKET", value_parser = per_node(any_path))]
     gdb: Vec<PerNode<PathBuf>>,
@@ -74,24 +94,35 @@ pub struct Options {
     #[arg(long, value_name = "SECS", value_parser = value_parser!(u64).range(1..))]
     timeout: Option<u64>,
 
-    /// Each guest's memory, such as 512M or 2G
-    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = parse_memory_mib)]
-    memory: u64,
-
-    /// Each guest's CPUs
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..))]
-    cpus: u8,
-
-    /// What runs the guests' code [default: kvm if it proves to work, else tcg]
-    #[arg(long, env = "HCASIM_ACCEL")]
-    accel: Option<Accel>,
-
     /// The command for every node [default: a shell on node 0]
     #[arg(last = true, value_name = "CMD")]
     command: Vec<OsString>,
 }
 
 pub fn run(options: Options) -> Result<ExitCode> {
+    let gdb_paths = gdb_paths(&options.gdb, options.setup.fabric.nodes.into());
+    let (fabric, mut guests) = prepare(&options.setup, options.command)?;
+    for (node, path) in gdb_paths {
+        guests
+            .gdb
+            .insert(node, GdbSocket::bind(path, options.gdb_wait)?);
+    }
+    guests.timeout = options.timeout.map(Duration::from_secs);
+    let outcome = vm::run(fabric, &guests, &Cache::of_user()?.root().join("logs"))?;
+    let is_violated = conclude(&guests.lab, options.setup.fabric.strict);
+    Ok(ExitCode::from(match outcome {
+        Outcome::Success if is_violated => 1,
+        Outcome::Success => 0,
+        Outcome::CommandFailed(status) => status,
+        Outcome::GuestFailed => 1,
+        Outcome::TimedOut => 124,
+        Outcome::Broken => CANNOT_RUN,
+        Outcome::Signalled(signal) => 128 + signal,
+    }))
+}
+
+/// Builds the fabric, and whatever the guests need that the cache lacks.
+pub fn prepare(options: &Setup, command: Vec<OsString>) -> Result<(Fabric, Guests)> {
     let (fabric, lab, subnet_manager) = options.fabric.build();
     let port = |node| {
         let port = fabric
@@ -112,19 +143,15 @@ pub fn run(options: Options) -> Result<ExitCode> {
     }
     let directory = env::current_dir().context("cannot find the working directory")?;
     let share = Share::new(directory).unwrap_or_else(|error| refuse(error));
-    let job = job(options.command)?;
+    let job = job(command)?;
 
     let cache = Cache::of_user()?;
     let nodes = options.fabric.nodes.into();
-    let gdb_paths = gdb_paths(&options.gdb, nodes);
     let Prepared {
         qemu,
         image,
         software,
     } = options.software.prepare(&cache, nodes)?;
-    let gdb = gdb_paths
-        .into_iter()
-        .map(|(node, path)| Ok((node, GdbSocket::bind(path, options.gdb_wait)?)));
     let guests = Guests {
         nodes,
         accel: options
@@ -134,7 +161,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
         image,
         software,
         kmemleak: options.kmemleak,
-        gdb: gdb.collect::<Result<_>>()?,
+        gdb: HashMap::new(),
         memory_mib: options.memory,
         cpus: options.cpus,
         append,
@@ -142,23 +169,14 @@ pub fn run(options: Options) -> Result<ExitCode> {
         load_driver: !options.no_load,
         subnet_manager,
         ports,
-        socket_dir: options.dir,
+        socket_dir: options.dir.clone(),
         ctl: super::ctl::for_guest,
-        lab: lab.clone(),
+        lab,
         job,
-        timeout: options.timeout.map(Duration::from_secs),
+        quiet: false,
+        timeout: None,
     };
-    let outcome = vm::run(fabric, &guests, &cache.root().join("logs"))?;
-    let is_violated = conclude(&lab, options.fabric.strict);
-    Ok(ExitCode::from(match outcome {
-        Outcome::Success if is_violated => 1,
-        Outcome::Success => 0,
-        Outcome::CommandFailed(status) => status,
-        Outcome::GuestFailed => 1,
-        Outcome::TimedOut => 124,
-        Outcome::Broken => CANNOT_RUN,
-        Outcome::Signalled(signal) => 128 + signal,
-    }))
+    Ok((fabric, guests))
 }
 
 fn gdb_paths(options: &[PerNode<PathBuf>], nodes: usize) -> HashMap<usize, &PathBuf> {

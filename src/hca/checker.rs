@@ -1,6 +1,7 @@
 //! Mistakes in commands that a real card would swallow. Finding one changes nothing else.
 
 use super::abi::{Hcr, InitHca, MptEntry, Opcode, QpState};
+use super::cmd::Phase;
 use super::icm::PAGE_SIZE;
 use super::qp::{Used, next_state};
 use super::table::Numbers;
@@ -80,6 +81,18 @@ impl Hca {
             base,
             entry_size,
         })
+    }
+
+    /// How many there are of each kind of object. Memory that the driver has lent counts as one.
+    pub(super) fn census(&self) -> impl Iterator<Item = (&'static str, usize)> {
+        let memory = [
+            ("ICM", self.res.memory.icm.first_mapped().is_some()),
+            ("firmware area", self.phase != Phase::Reset),
+        ];
+        let objects = self.contexts().map(|own| (own.kind, own.numbers.len()));
+        objects
+            .into_iter()
+            .chain(memory.map(|(kind, is_lent)| (kind, is_lent.into())))
     }
 
     /// Looks at a command that is about to run.

@@ -29,6 +29,8 @@ pub enum Dump {
     Eth,
     /// Which QPs get which Ethernet frames
     Flows,
+    /// How many objects of each kind the driver has yet to free
+    Objects,
 }
 
 /// A name from `abi`, as the output spells it.
@@ -41,6 +43,7 @@ impl Hca {
         match what {
             Dump::Qp => self.dump_qps(),
             Dump::Cq => self.res.cqs.sorted().into_iter().map(|(cqn, cq)| cq.dump(cqn)).collect(),
+            Dump::Objects => self.census().map(|(kind, count)| json!({"kind": kind, "count": count})).collect(),
             Dump::Mr => self.res.tpt.dump(),
             Dump::Mcg => {
                 let steering = if matches!(self.steering, Steering::Groups(_)) { "b0" } else { "dmfs" };

@@ -14,6 +14,8 @@ use crate::fabric::Fabric;
 use crate::hca::Report;
 use crate::hca::hook::{Hook, Kind, Subject, Verdict};
 
+const MAX_UNTAKEN: usize = 4096;
+
 /// A handle on one fabric's rules, trace and violations. Clones share them.
 ///
 /// It becomes a hook of the fabric and its cards with the first rule or trace, and costs nothing before.
@@ -30,11 +32,14 @@ struct Shared {
 #[derive(Default)]
 struct State {
     is_hooked: bool,
+    is_booting: bool,
     rules: Vec<Running>,
     last_id: u32,
     trace: Option<Trace>,
     /// By node and name: how many, and the first.
     violations: BTreeMap<(usize, String), (u64, Report)>,
+    /// With their nodes.
+    untaken: Vec<(usize, Report)>,
 }
 
 struct Running {
@@ -150,6 +155,11 @@ impl Lab {
         Ok(state.rules[first..].iter().map(Running::row).collect())
     }
 
+    /// While the guests boot, rules with `after_boot` see nothing.
+    pub fn set_booting(&self, is_booting: bool) {
+        self.state().is_booting = is_booting;
+    }
+
     /// A row for each rule, with how often it has matched and fired.
     pub fn rules(&self) -> Vec<Value> {
         self.state().rules.iter().map(Running::row).collect()
@@ -198,9 +208,17 @@ impl Lab {
             .entry((node, report.violation.name()))
             .or_insert((0, report))
             .0 += 1;
+        if state.untaken.len() < MAX_UNTAKEN {
+            state.untaken.push((node, report));
+        }
         if let Some(trace) = &mut state.trace {
             trace.violation(node, now, &report);
         }
+    }
+
+    /// The first violations since the last call, with their nodes.
+    pub fn take_reports(&self) -> Vec<(usize, Report)> {
+        std::mem::take(&mut self.state().untaken)
     }
 
     /// A row for each kind of violation that each node has had.
@@ -226,6 +244,7 @@ impl Hook for Lab {
         let (mut verdict, mut fired) = (Verdict::Pass, Vec::new());
         for Running { id, rule, tally } in &mut state.rules {
             if (verdict == Verdict::Pass || !rule.has_verdict())
+                && !(rule.after_boot && state.is_booting)
                 && let Some(own) = rule.apply(subject, tally, *id)
             {
                 fired.push(*id);

@@ -10,6 +10,7 @@ mod overrides;
 mod reader;
 mod rule;
 mod scenario;
+pub mod sweep;
 pub mod trace;
 
 pub use bench::Lab;

@@ -21,6 +21,15 @@ const SPLAT_OPENINGS: [&str; 12] = [
     "INFO: trying to register non-static key",
     "turning off the locking correctness validator",
 ];
+const OOPS_OPENINGS: [&str; 6] = [
+    "BUG: kernel NULL pointer",
+    "BUG: unable to handle",
+    "kernel BUG at",
+    "Oops:",
+    "general protection fault",
+    "Kernel panic",
+];
+const SURVEY: &str = "hcasim: survey: ";
 /// A WARNING's message, such as that of DMA API debugging, comes between this and its opening.
 const PREAMBLE: &str = "------------[ cut here ]";
 /// A KASAN report ends with a row of this many `=`. Those in lockdep's are shorter.
@@ -39,14 +48,53 @@ pub enum Line {
 pub struct Console {
     log: VecDeque<u8>,
     splat_lines_left: usize,
+    /// The opening of the first splat that the kernel can go on after.
+    pub splat: Option<String>,
+    /// The same for the first oops or panic, with the function that it happened in.
+    pub oops: Option<String>,
+    lacks_place: bool,
+    /// The answer to the last [`Order::Survey`](super::protocol::Order::Survey).
+    pub survey: Option<String>,
 }
 
 impl Console {
     pub fn push(&mut self, line: &str) -> Line {
-        self.log.extend(line.bytes().chain([b'\n']));
-        self.log.drain(..self.log.len().saturating_sub(LOG_LIMIT));
-
+        self.keep(line.as_bytes());
+        self.keep(b"\n");
         let message = kernel_message(line).unwrap_or_default();
+        if let Some(survey) = message.strip_prefix(SURVEY) {
+            self.survey = Some(survey.to_owned());
+        }
+        let kind = self.classify(message);
+        self.sum_up(message, &kind);
+        kind
+    }
+
+    /// Adds to the log what the kernel did not write.
+    pub fn keep(&mut self, bytes: &[u8]) {
+        self.log.extend(bytes);
+        self.log.drain(..self.log.len().saturating_sub(LOG_LIMIT));
+    }
+
+    fn sum_up(&mut self, message: &str, kind: &Line) {
+        if *kind == Line::SplatOpening {
+            let is_fatal = OOPS_OPENINGS.iter().any(|own| message.starts_with(own));
+            let first = if is_fatal {
+                &mut self.oops
+            } else {
+                &mut self.splat
+            };
+            self.lacks_place |= is_fatal && first.is_none();
+            first.get_or_insert_with(|| message.to_owned());
+        } else if let (Some(oops), Some(place)) =
+            (&mut self.oops, message.strip_prefix("RIP: 0010:"))
+            && std::mem::take(&mut self.lacks_place)
+        {
+            *oops += &format!(", in {place}");
+        }
+    }
+
+    fn classify(&mut self, message: &str) -> Line {
         if message.starts_with("---[ end Kernel panic") {
             Line::EndOfPanic
         } else if SPLAT_OPENINGS
@@ -72,8 +120,8 @@ impl Console {
         }
     }
 
-    pub fn log(&mut self) -> &[u8] {
-        self.log.make_contiguous()
+    pub fn take_log(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.log).into()
     }
 }
 
@@ -158,11 +206,31 @@ mod tests {
     }
 
     #[test]
+    fn the_first_warning_and_the_first_oops_are_remembered() {
+        let mut console = Console::default();
+        for message in [
+            "WARNING: CPU: 0 PID: 9 at cq.c:1",
+            "RIP: 0010:warned+0x1/0x2",
+            "BUG: KASAN: slab-use-after-free in f",
+            "BUG: kernel NULL pointer dereference",
+            "Oops: 0000 [#1]",
+            "RIP: 0010:died+0x1/0x2",
+            "RIP: 0010:died+0x1/0x2",
+        ] {
+            console.push(&format!("[ 1.0] {message}"));
+        }
+        assert_eq!(console.splat.unwrap(), "WARNING: CPU: 0 PID: 9 at cq.c:1");
+        let oops = "BUG: kernel NULL pointer dereference, in died+0x1/0x2";
+        assert_eq!(console.oops.unwrap(), oops);
+    }
+
+    #[test]
     fn the_log_keeps_the_newest_lines() {
         let mut console = Console::default();
         console.push(&"x".repeat(LOG_LIMIT));
         console.push("last");
-        assert_eq!(console.log().len(), LOG_LIMIT);
-        assert!(console.log().ends_with(b"x\nlast\n"));
+        let log = console.take_log();
+        assert_eq!(log.len(), LOG_LIMIT);
+        assert!(log.ends_with(b"x\nlast\n"));
     }
 }

@@ -19,6 +19,8 @@ mod roster;
 mod run;
 mod share;
 mod software;
+mod supervisor;
+pub mod sweep;
 mod symbols;
 mod terminal;
 
@@ -34,6 +36,7 @@ pub use roster::Outcome;
 pub use run::{Guests, Job, SubnetManager, run};
 pub use share::Share;
 pub use software::{Choice, Kernels, Software};
+pub use supervisor::Inbox;
 
 /// A fault in a file that the user named, which is bad usage and no failure of hcasim's.
 #[derive(Debug, thiserror::Error)]

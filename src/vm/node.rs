@@ -30,6 +30,8 @@ const CONSOLE_BACKLOG: usize = 4096;
 pub enum Event {
     Report(Report),
     Console(String),
+    /// Whole lines of the job's output, from quiet guests.
+    Output(Vec<u8>),
     /// One of the two output streams has reached a drain mark.
     Drained,
     OutputFailed(io::Error),
@@ -84,7 +86,10 @@ impl Node {
         let events = events.clone();
         // A send fails only when the run is over.
         let notify = move |event| drop(events.send((index, event).into()));
-        let prefix = if guests.nodes > 1 {
+        let quiet = guests.quiet;
+        let prefix = if quiet {
+            "> ".to_owned()
+        } else if guests.nodes > 1 {
             format!("[node{index}] ")
         } else {
             String::new()
@@ -93,8 +98,14 @@ impl Node {
         let debug_files = guests.software[index].debug_files();
         thread::spawn(move || {
             thread::scope(|scope| {
-                scope.spawn(|| relay(stdout, io::stdout(), &prefix, &mark, &notify));
-                scope.spawn(|| relay(stderr, io::stderr(), &prefix, &mark, &notify));
+                if quiet {
+                    for stream in [stdout, stderr] {
+                        scope.spawn(|| relay(stream, AsEvents(&notify), &prefix, &mark, &notify));
+                    }
+                } else {
+                    scope.spawn(|| relay(stdout, io::stdout(), &prefix, &mark, &notify));
+                    scope.spawn(|| relay(stderr, io::stderr(), &prefix, &mark, &notify));
+                }
                 // A guest drops what its console does not take at once, and symbolising is slow.
                 let (queue, lines) = mpsc::sync_channel(CONSOLE_BACKLOG);
                 scope.spawn(move || output::lines(console).try_for_each(|line| queue.send(line)));
@@ -140,6 +151,19 @@ fn relay(source: impl Read, sink: impl Write, prefix: &str, mark: &str, notify: 
     let relay = Relay::new(sink, prefix.to_owned());
     if let Err(error) = relay.copy(source, mark.as_bytes(), || notify(Event::Drained)) {
         notify(Event::OutputFailed(error));
+    }
+}
+
+struct AsEvents<F>(F);
+
+impl<F: Fn(Event)> Write for AsEvents<F> {
+    fn write(&mut self, lines: &[u8]) -> io::Result<usize> {
+        self.0(Event::Output(lines.to_vec()));
+        Ok(lines.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -46,6 +46,10 @@ pub enum Order {
     /// Asks for the drain mark on both output streams, behind all that has been written to them.
     Drain,
     Reset,
+    /// Asks what the job has left behind. The answer comes on the console, behind all that the kernel has said.
+    Survey,
+    /// Asks for the stacks of blocked tasks on the console, and then a survey.
+    Stacks,
 }
 
 impl fmt::Display for Order {
@@ -57,6 +61,8 @@ impl fmt::Display for Order {
             Self::BarrierFailed(caller, reason) => write!(f, "barrier {caller} {reason}"),
             Self::Drain => write!(f, "drain"),
             Self::Reset => write!(f, "reset"),
+            Self::Survey => write!(f, "survey"),
+            Self::Stacks => write!(f, "stacks"),
         }
     }
 }

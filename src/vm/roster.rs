@@ -76,6 +76,42 @@ impl Roster {
         self.aborted || self.stopping && self.members.iter().all(|member| member.undrained == 0)
     }
 
+    pub fn is_aborted(&self) -> bool {
+        self.aborted
+    }
+
+    /// Whether the run has been aborted, or has lost a node.
+    pub fn is_impaired(&self) -> bool {
+        self.aborted || (0..self.members.len()).any(|node| self.is_dead(node))
+    }
+
+    pub fn has_ended(&self, node: usize) -> bool {
+        self.members[node].is_finished()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.members
+            .iter()
+            .all(|member| member.phase == Phase::Ready)
+    }
+
+    /// Has the commands run: for the first time, or again once they have all ended.
+    pub fn start(&mut self) {
+        if self.aborted {
+            return;
+        }
+        if std::mem::take(&mut self.stopping) {
+            self.outcome = Outcome::Success;
+        }
+        for member in &mut self.members {
+            if member.phase == Phase::Ended {
+                member.phase = Phase::Ready;
+            }
+        }
+        self.started = true;
+        self.advance();
+    }
+
     pub fn is_dead(&self, node: usize) -> bool {
         self.members[node].phase == Phase::Dead
     }
@@ -191,13 +227,12 @@ impl Roster {
     }
 
     fn start_commands(&mut self) {
-        if self.awaited().is_some() {
+        if !self.started || self.awaited().is_some() {
             return;
         }
         for (node, member) in self.members.iter_mut().enumerate() {
             if member.phase == Phase::Ready {
                 member.phase = Phase::Running;
-                self.started = true;
                 self.orders.push((node, Order::Start));
             }
         }
@@ -253,6 +288,8 @@ mod tests {
             say(&mut roster, node, "booted");
             say(&mut roster, node, "ready");
         }
+        roster.start();
+        orders(&mut roster);
         roster
     }
 
@@ -262,7 +299,23 @@ mod tests {
         assert_eq!(say(&mut roster, 0, "booted"), ["0: boot 0"]);
         assert!(say(&mut roster, 0, "ready").is_empty());
         say(&mut roster, 1, "booted");
-        assert_eq!(say(&mut roster, 1, "ready"), ["0: start", "1: start"]);
+        assert!(!roster.is_ready());
+        assert!(say(&mut roster, 1, "ready").is_empty() && roster.is_ready());
+        roster.start();
+        assert_eq!(orders(&mut roster), ["0: start", "1: start"]);
+    }
+
+    #[test]
+    fn commands_that_have_ended_can_run_again() {
+        let mut roster = running(1);
+        say(&mut roster, 0, "exit 3");
+        roster.on_drained(0);
+        roster.on_drained(0);
+        assert!(roster.is_over());
+        roster.start();
+        assert_eq!(orders(&mut roster), ["0: start"]);
+        assert!(!roster.is_over());
+        assert_eq!(roster.outcome(), Outcome::Success);
     }
 
     #[test]

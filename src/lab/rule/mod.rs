@@ -19,9 +19,10 @@ use when::When;
 /// Each subject is tried against every rule.
 pub const MAX_RULES: usize = 256;
 const LONGEST_NAME: usize = 64;
-const KEYS: [&str; 8] = [
+const KEYS: [&str; 9] = [
     "name",
     "node",
+    "after_boot",
     "when",
     "skip",
     "times",
@@ -39,6 +40,7 @@ pub struct Rule {
     pub(super) quotes: [String; 2],
     /// Empty for all.
     pub(super) nodes: Vec<usize>,
+    pub(super) after_boot: bool,
     when: When,
     skip: u64,
     times: u64,
@@ -87,6 +89,7 @@ impl Rule {
                 .filter(|item| !item.is_word("all"))
                 .map(node)
                 .collect::<Result<_>>()?,
+            after_boot: table.read("after_boot", Item::flag)?.unwrap_or(false),
             then: Then::read(&then, &when)?,
             when,
             skip: table.read("skip", Item::number)?.unwrap_or(0),
@@ -148,6 +151,7 @@ impl fmt::Display for Rule {
                 .as_ref()
                 .map(|name| format!("name = {}", toml::Value::from(name.as_str()))),
             (!self.nodes.is_empty()).then(|| format!("node = {:?}", self.nodes)),
+            self.after_boot.then(|| "after_boot = true".to_owned()),
             Some(format!("when = {when}")),
             (self.skip > 0).then(|| format!("skip = {}", self.skip)),
             (self.times < u64::MAX).then(|| format!("times = {}", self.times)),

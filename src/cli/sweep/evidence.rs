@@ -1,0 +1,158 @@
+//! What a sweep keeps of a finding: its log, its scenario, and the line that runs it again.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args, Command, CommandFactory};
+use hcasim::hca::Profile;
+use hcasim::lab::Scenario;
+use hcasim::lab::sweep::{Case, Failure};
+
+use super::Options;
+use crate::cli::fabric::{parse, read};
+use crate::cli::run::Setup;
+use crate::cli::{Cli, refuse_file};
+use crate::vm::sweep::{Harm, Trial};
+
+/// The sweep's options that a reproducer sets for itself, or has no use for.
+const NOT_PASSED_ON: [&str; 5] = ["scenario", "strict", "trace", "trace_filter", "capture"];
+
+pub struct Reproducer {
+    pub log: PathBuf,
+    /// For a shell.
+    pub line: String,
+}
+
+pub struct Evidence {
+    dir: PathBuf,
+    status: Failure,
+    /// The scenario that each case's rule is added to.
+    base: String,
+    /// `hcasim run` and its options.
+    run: Vec<OsString>,
+    command: Vec<OsString>,
+}
+
+impl Evidence {
+    pub fn new(options: &Options) -> Self {
+        let matches = Cli::command().get_matches();
+        let program = std::env::args_os().next().unwrap_or("hcasim".into());
+        let mut run = vec![program, "run".into()];
+        run.extend(
+            matches
+                .subcommand()
+                .into_iter()
+                .flat_map(|(_, own)| setup_arguments(own)),
+        );
+
+        let mut base = "version = 1\n".to_owned();
+        if let Some(path) = &options.setup.fabric.scenario {
+            base = read(path);
+            let profile = parse(path, &base, Scenario::parse).profile;
+            let rule = "[[rule]]\nwhen = { command = \"NOP\" }\nthen = { count = true }";
+            if let Err(error) = Scenario::parse(&format!("{base}\n{rule}")) {
+                refuse_file(
+                    path,
+                    format_args!("a sweep must be able to add a [[rule]] to its end, but: {error}"),
+                );
+            }
+            // The copy is in another directory.
+            if let Some(name) = profile.filter(|name| Profile::built_in(name).is_none())
+                && options.setup.fabric.profile.is_none()
+            {
+                run.extend(option("--profile", path.with_file_name(name).into()));
+            }
+        }
+        fs::create_dir_all(&options.out).unwrap_or_else(|error| refuse_file(&options.out, error));
+        Self {
+            dir: options.out.clone(),
+            status: options.status,
+            base,
+            run,
+            command: options.command.clone(),
+        }
+    }
+
+    pub fn keep_log(&self, name: &str, log: &[u8]) -> Result<PathBuf> {
+        self.write(format!("{name}.log"), log)
+    }
+
+    fn write(&self, name: String, contents: &[u8]) -> Result<PathBuf> {
+        let path = self.dir.join(name);
+        fs::write(&path, contents).with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(path)
+    }
+
+    /// A case with nothing to show leaves no files, nor those of an earlier sweep.
+    pub fn keep(
+        &self,
+        case: &Case,
+        trial: &Trial,
+        timeout: Duration,
+    ) -> Result<Option<Reproducer>> {
+        let verdict = &trial.verdict;
+        if verdict.findings.is_empty() && verdict.notes.is_empty() {
+            for ending in ["log", "toml"] {
+                // Mostly there is none.
+                let _ = fs::remove_file(self.dir.join(format!("{case}.{ending}")));
+            }
+            return Ok(None);
+        }
+        let scenario = format!("{}\n{}", self.base, case.rule(self.status));
+        let scenario = self.write(format!("{case}.toml"), scenario.as_bytes())?;
+
+        let mut words = self.run.clone();
+        words.extend(option("--scenario", scenario.into()));
+        words.extend(option("--timeout", timeout.as_secs().to_string().into()));
+        let worst = verdict.findings.first();
+        if worst.is_some_and(|own| matches!(own.harm, Harm::LeakAtClose | Harm::Violation)) {
+            words.push("--strict".into());
+        }
+        words.push("--".into());
+        if worst.is_some_and(|own| own.harm == Harm::LeakAtEnd) {
+            let show = r#""$@"; hcasim-ctl dump objects "node$HCASIM_NODE""#;
+            words.extend(["sh", "-c", show, "sh"].map(OsString::from));
+        }
+        words.extend_from_slice(&self.command);
+        let words = Vec::from_iter(words.iter().map(|word| word.to_string_lossy()));
+        Ok(Some(Reproducer {
+            log: self.keep_log(&case.to_string(), &trial.log)?,
+            line: shlex::try_join(words.iter().map(AsRef::as_ref))?,
+        }))
+    }
+}
+
+/// The options of [`Setup`] that the user typed.
+fn setup_arguments(matches: &ArgMatches) -> Vec<OsString> {
+    let mut words = Vec::new();
+    for argument in Setup::augment_args(Command::default()).get_arguments() {
+        let id = argument.get_id().as_str();
+        if NOT_PASSED_ON.contains(&id) || matches.value_source(id) != Some(ValueSource::CommandLine)
+        {
+            continue;
+        }
+        let flag = match argument.get_long() {
+            Some(long) => format!("--{long}"),
+            None => format!("-{}", argument.get_short().unwrap_or_default()),
+        };
+        if argument.get_action().takes_values() {
+            let values = matches.get_raw(id).into_iter().flatten();
+            words.extend(values.flat_map(|value| option(&flag, value.to_owned())));
+        } else {
+            words.push(flag.into());
+        }
+    }
+    words
+}
+
+fn option(flag: &str, value: OsString) -> Vec<OsString> {
+    let words = vec![flag.into(), value];
+    match words[1].as_encoded_bytes().starts_with(b"-") {
+        true => vec![words.join("=".as_ref())],
+        false => words,
+    }
+}

@@ -1,0 +1,58 @@
+//! A sweep's results, for a CI server.
+
+use std::io::Write;
+
+use anyhow::Result;
+use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
+
+use super::report::{Entry, Report};
+
+pub fn write(report: &Report, out: impl Write) -> Result<()> {
+    let mut suite = TestSuite::new(format!("sweep with {}", report.status));
+    suite.set_time(report.time);
+    suite.add_properties(
+        report
+            .left_out()
+            .iter()
+            .map(|line| ("left out", line.as_str())),
+    );
+    suite.add_test_cases(report.entries.iter().map(test_case));
+    suite.add_test_cases(
+        report.plan.cases[report.entries.len()..]
+            .iter()
+            .map(|case| {
+                let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
+                status.set_message("the sweep ended early");
+                TestCase::new(case.to_string(), status)
+            }),
+    );
+    for case in &mut suite.test_cases {
+        case.set_classname(format!("sweep.{}", report.status));
+    }
+    let mut file = quick_junit::Report::new("hcasim sweep");
+    Ok(file
+        .set_time(report.time)
+        .add_test_suite(suite)
+        .serialize(out)?)
+}
+
+fn test_case(entry: &Entry) -> TestCase {
+    let mut status = match entry.worst() {
+        Some(_) => TestCaseStatus::non_success(NonSuccessKind::Failure),
+        None if entry.trial.fired => TestCaseStatus::success(),
+        None => TestCaseStatus::skipped(),
+    };
+    let details = entry.details().join("\n");
+    status
+        .set_message(entry.summary())
+        .set_description(&details);
+    if let Some(finding) = entry.worst() {
+        status.set_type(finding.harm.to_string());
+    }
+    let mut case = TestCase::new(entry.case.to_string(), status);
+    if entry.worst().is_none() && !details.is_empty() {
+        case.set_system_out(details);
+    }
+    case.set_time(entry.trial.time);
+    case
+}

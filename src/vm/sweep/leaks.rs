@@ -1,0 +1,46 @@
+//! What a run has left on the cards, and how much of that is the driver's fault.
+
+use std::collections::BTreeMap;
+
+use hcasim::hca::{Report, Violation};
+
+/// How many objects there are, by node and kind.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Census(BTreeMap<(usize, String), u64>);
+
+/// Objects beyond those of the clean run.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Excess<'a> {
+    pub node: usize,
+    pub kind: &'a str,
+    pub count: u64,
+}
+
+impl Census {
+    pub fn add(&mut self, node: usize, kind: &str, count: u64) {
+        *self.0.entry((node, kind.to_owned())).or_default() += count;
+    }
+
+    /// Counts what a driver had not freed when it closed the card, if `report` is about that.
+    pub fn add_abandoned(&mut self, node: usize, report: &Report) -> bool {
+        match report.violation {
+            Violation::AliveAtClose { kind, count, .. } => self.add(node, kind, count as u64),
+            Violation::IcmLeak { .. } => self.add(node, "ICM", 1),
+            _ => return false,
+        }
+        true
+    }
+
+    pub fn beyond<'a>(&'a self, clean: &Self) -> Vec<Excess<'a>> {
+        let excess = |(key, count): (&'a (usize, String), &u64)| Excess {
+            node: key.0,
+            kind: &key.1,
+            count: count.saturating_sub(clean.0.get(key).copied().unwrap_or(0)),
+        };
+        self.0
+            .iter()
+            .map(excess)
+            .filter(|own| own.count > 0)
+            .collect()
+    }
+}
