@@ -5,7 +5,7 @@ use super::cmd::Phase;
 use super::icm::PAGE_SIZE;
 use super::qp::{Used, next_state};
 use super::table::Numbers;
-use super::{Hca, Violation};
+use super::{Function, Hca, Violation};
 use crate::ib::Layout;
 use crate::ib::layout::{Value, name_of};
 
@@ -101,7 +101,7 @@ impl Hca {
         let mut found = Vec::new();
         if self.is_open() {
             found.extend(self.check_transition(opcode, number));
-            found.extend(self.check_users(opcode, number));
+            found.extend(self.check_users(command));
             found.extend(
                 self.contexts()
                     .iter()
@@ -144,8 +144,13 @@ impl Hca {
         })
     }
 
-    fn check_users(&self, opcode: Opcode, number: u32) -> Option<Violation> {
-        let (kind, user_kind, user) = match opcode {
+    fn check_users(&self, command: &Hcr) -> Option<Violation> {
+        let number = command.get(Hcr::NUMBER);
+        let eq = (
+            Function(command.get(Hcr::FUNCTION)),
+            command.get(Hcr::INDEX),
+        );
+        let (kind, user_kind, user) = match command.get(Hcr::OPCODE) {
             Opcode::Hw2SwCq => ("CQ", "QP", self.qps.user_of(Used::Cq(number))?),
             Opcode::Hw2SwSrq => ("SRQ", "QP", self.qps.user_of(Used::Srq(number))?),
             Opcode::Hw2SwEq => (
@@ -155,7 +160,7 @@ impl Hca {
                     .cqs
                     .sorted()
                     .into_iter()
-                    .find(|(_, cq)| u32::from(cq.eqn()) == number)?
+                    .find(|(_, cq)| cq.eq() == eq)?
                     .0,
             ),
             _ => return None,

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use super::abi::{CqContext, Cqe, Eqe, EventType, InitHca, Status, cqe_opcode};
 use super::counters::Diagnostic;
-use super::eq::INDEX_MASK;
+use super::eq::{EqId, INDEX_MASK};
 use super::memory::Memory;
 use super::resources::Resources;
 use super::ring::{Buffer, Ring};
 use super::schedule::{Sleeper, Timer};
-use super::violation::check_uar;
+use super::violation::{Uar, check_uar};
 use super::{Function, Violation};
 use crate::ib::Layout;
 
@@ -47,11 +47,16 @@ impl Cq {
             "produced": self.produced,
             "armed": super::dump::name(self.arm),
             "failed": self.failed,
+        "function": self.owner().0,
         })
     }
 
-    pub fn eqn(&self) -> u8 {
-        self.context.get(CqContext::EQN)
+    pub fn owner(&self) -> Function {
+        self.ring.owner()
+    }
+
+    pub fn eq(&self) -> EqId {
+        (self.owner(), self.context.get(CqContext::EQN))
     }
 
     fn after(&self, index: u32) -> u32 {
@@ -99,7 +104,7 @@ impl Resources {
         context: CqContext,
     ) -> Result<(), Status> {
         self.cqs.check_vacant(cqn)?;
-        if !self.eqs.exists(context.get(CqContext::EQN)) {
+        if !self.eqs.exists((owner, context.get(CqContext::EQN))) {
             return Err(Status::BadResource);
         }
         let mut ring = self.cq_ring(owner, &context)?;
@@ -158,13 +163,18 @@ impl Resources {
         Ok(())
     }
 
-    pub fn arm_cq(&mut self, uar: u32, cqn: u32, arm: Arm, consumed: u32) -> Result<(), Violation> {
+    pub fn arm_cq(&mut self, uar: Uar, cqn: u32, arm: Arm, consumed: u32) -> Result<(), Violation> {
         let (kind, number) = ("CQ", cqn);
         let cq = self
             .cqs
             .get_mut(cqn)
             .ok_or(Violation::DoorbellUnknownObject { kind, number })?;
-        check_uar(kind, number, cq.context.get(CqContext::UAR), uar)?;
+        check_uar(
+            kind,
+            number,
+            (cq.owner(), cq.context.get(CqContext::UAR)),
+            uar,
+        )?;
         cq.arm = cq.arm.max(arm);
         let unread = cq.after(consumed);
         cq.solicited = cq.solicited.filter(|&index| cq.after(index) < unread);
@@ -264,9 +274,9 @@ impl Resources {
         cq.arm = Arm::No;
         cq.held = 0;
         cq.moderation.stop();
-        let eqn = cq.context.get(CqContext::EQN);
+        let eq = cq.eq();
         self.post_event(
-            eqn,
+            eq,
             Eqe::default()
                 .with(Eqe::TYPE, EventType::Completion)
                 .with(Eqe::NUMBER, cqn),

@@ -88,6 +88,7 @@ impl Hca {
                 "send_psn": context.get(C::NEXT_SEND_PSN).0,
                 "recv_psn": context.get(C::NEXT_RECEIVE_PSN).0,
                 "blck_lb": blocking.contains(&qp.qpn) || path.checks_source(),
+            "function": qp.owner.0,
             })
         };
         self.qps.sorted().map(row).collect()

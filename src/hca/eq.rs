@@ -10,12 +10,15 @@ use super::{Function, Violation};
 use crate::ib::Layout;
 
 /// The model is much faster than an emulated CPU, so a burst that a real
-/// driver would keep up with can fill an EQ. This many events, over all the
-/// card's EQs, wait for room.
+/// driver would keep up with can fill an EQ. This many events, over all of a
+/// function's EQs, wait for room.
 const MAX_BACKLOG: usize = 1 << 16;
 const MAX_LOG_SIZE: u8 = 22;
 /// Doorbells carry 24 bits of an index.
 pub(super) const INDEX_MASK: u32 = 0xff_ffff;
+
+/// Each function numbers its own EQs.
+pub(super) type EqId = (Function, u8);
 
 struct Eq {
     ring: Ring,
@@ -24,6 +27,8 @@ struct Eq {
     produced: u32,
     consumed: u32,
     backlog: VecDeque<Eqe>,
+    /// Its function has been reset.
+    is_stopped: bool,
 }
 
 impl Eq {
@@ -32,41 +37,64 @@ impl Eq {
     }
 }
 
-pub(super) struct EventQueues {
-    queues: Table<Eq>,
-    /// The EQ of each event type but completions, from MAP_EQ.
-    routes: [Option<u8>; 64],
+/// One function's. Each has a bound of its own, so that a VF cannot cost the master an event.
+#[derive(Default)]
+struct Queues {
+    table: Table<Eq>,
     backlog: usize,
+}
+
+pub(super) struct EventQueues {
+    /// By function. There is always the PF's.
+    functions: Vec<Queues>,
+    /// The PF's EQ for each event type but completions, from MAP_EQ. The master forwards its VFs' events.
+    routes: [Option<u8>; 64],
 }
 
 impl Default for EventQueues {
     fn default() -> Self {
         Self {
-            queues: Table::default(),
+            functions: vec![Queues::default()],
             routes: [None; _],
-            backlog: 0,
         }
     }
 }
 
 impl EventQueues {
-    pub fn new(log_size: u8) -> Self {
+    pub fn new(log_size: u8, vfs: u8) -> Self {
+        let queues = |_| Queues {
+            table: Table::new(log_size),
+            backlog: 0,
+        };
         Self {
-            queues: Table::new(log_size),
+            functions: (0..=vfs).map(queues).collect(),
             ..Self::default()
         }
     }
 
-    pub fn numbers(&self) -> &dyn Numbers {
-        &self.queues
+    fn of(&mut self, Function(function): Function) -> Result<&mut Queues, Status> {
+        self.functions
+            .get_mut(usize::from(function))
+            .ok_or(Status::BadParam)
     }
 
-    pub fn exists(&self, eqn: u8) -> bool {
-        self.queues.get(eqn.into()).is_some()
+    /// With its function's backlog.
+    fn get(&mut self, (function, eqn): EqId) -> Option<(&mut Eq, &mut usize)> {
+        let queues = self.of(function).ok()?;
+        Some((queues.table.get_mut(eqn.into())?, &mut queues.backlog))
+    }
+
+    /// The PF's.
+    pub fn numbers(&self) -> &dyn Numbers {
+        &self.functions[0].table
+    }
+
+    pub fn exists(&mut self, id: EqId) -> bool {
+        self.get(id).is_some()
     }
 
     pub fn map(&mut self, eqn: u8, types: u64, unmap: bool) -> Result<(), Status> {
-        self.queues.named(eqn.into())?;
+        self.of(Function::PF)?.table.named(eqn.into())?;
         for (bit, route) in self.routes.iter_mut().enumerate() {
             if types >> bit & 1 != 0 {
                 *route = (!unmap).then_some(eqn);
@@ -75,20 +103,25 @@ impl EventQueues {
         Ok(())
     }
 
-    pub fn hw2sw(&mut self, eqn: u8) -> Result<(), Status> {
-        self.backlog -= self.queues.remove(eqn.into())?.backlog.len();
+    pub fn hw2sw(&mut self, (function, eqn): EqId) -> Result<(), Status> {
+        let queues = self.of(function)?;
+        queues.backlog -= queues.table.remove(eqn.into())?.backlog.len();
         Ok(())
+    }
+
+    pub fn stop_all(&mut self, function: Function) {
+        for eqn in 0..=u8::MAX {
+            if let Some((eq, backlog)) = self.get((function, eqn)) {
+                *backlog -= std::mem::take(&mut eq.backlog).len();
+                (eq.is_stopped, eq.consumed) = (true, eq.produced);
+            }
+        }
     }
 }
 
 impl Resources {
-    pub fn sw2hw_eq(
-        &mut self,
-        owner: Function,
-        eqn: u8,
-        context: &EqContext,
-    ) -> Result<(), Status> {
-        self.eqs.queues.check_vacant(eqn.into())?;
+    pub fn sw2hw_eq(&mut self, (owner, eqn): EqId, context: &EqContext) -> Result<(), Status> {
+        self.eqs.of(owner)?.table.check_vacant(eqn.into())?;
         let log_size = context.get(EqContext::LOG_SIZE);
         if log_size > MAX_LOG_SIZE {
             return Err(Status::BadParam);
@@ -109,8 +142,9 @@ impl Resources {
             produced: 0,
             consumed: 0,
             backlog: VecDeque::new(),
+            is_stopped: false,
         };
-        self.eqs.queues.insert(eqn.into(), eq);
+        self.eqs.of(owner)?.table.insert(eqn.into(), eq);
         Ok(())
     }
 
@@ -126,50 +160,50 @@ impl Resources {
     /// Sends an event where MAP_EQ said, if it did.
     pub fn raise_event(&mut self, eqe: Eqe) {
         if let Some(&Some(eqn)) = self.eqs.routes.get(usize::from(eqe.get(Eqe::TYPE).0)) {
-            self.post_event(eqn, eqe);
+            self.post_event((Function::PF, eqn), eqe);
         }
     }
 
-    pub fn post_event(&mut self, eqn: u8, mut eqe: Eqe) {
-        for _ in 0..self.see_event(eqn, &mut eqe) {
-            self.queue_event(eqn, eqe);
+    pub fn post_event(&mut self, id: EqId, mut eqe: Eqe) {
+        for _ in 0..self.see_event(id, &mut eqe) {
+            self.queue_event(id, eqe);
         }
     }
 
-    pub fn queue_event(&mut self, eqn: u8, eqe: Eqe) {
-        let Some(eq) = self.eqs.queues.get_mut(eqn.into()) else {
+    pub fn queue_event(&mut self, id: EqId, eqe: Eqe) {
+        let Some((eq, backlog)) = self.eqs.get(id).filter(|(eq, _)| !eq.is_stopped) else {
             return;
         };
-        if self.eqs.backlog >= MAX_BACKLOG && eq.unread() >= eq.ring.size() {
-            return self.signals.report(Violation::EqOverrun { eqn });
+        if *backlog >= MAX_BACKLOG && eq.unread() >= eq.ring.size() {
+            return self.signals.report(Violation::EqOverrun { eqn: id.1 });
         }
         eq.backlog.push_back(eqe);
-        self.eqs.backlog += 1;
-        self.drain_eq(eqn);
+        *backlog += 1;
+        self.drain_eq(id);
     }
 
-    pub fn eq_doorbell(&mut self, eqn: u8, consumed: u32, arm: bool) -> Result<(), Violation> {
+    pub fn eq_doorbell(&mut self, id: EqId, consumed: u32, arm: bool) -> Result<(), Violation> {
         let unknown = Violation::DoorbellUnknownObject {
             kind: "EQ",
-            number: eqn.into(),
+            number: id.1.into(),
         };
-        let eq = self.eqs.queues.get_mut(eqn.into()).ok_or(unknown)?;
+        let (eq, _) = self.eqs.get(id).ok_or(unknown)?;
         eq.consumed = consumed;
         eq.armed |= arm;
-        self.drain_eq(eqn);
+        self.drain_eq(id);
         Ok(())
     }
 
     /// Writes what fits, and interrupts if anything is unread: the driver does
     /// not look again after it arms.
-    fn drain_eq(&mut self, eqn: u8) {
-        let Some(eq) = self.eqs.queues.get_mut(eqn.into()) else {
+    fn drain_eq(&mut self, id: EqId) {
+        let Some((eq, backlog)) = self.eqs.get(id).filter(|(eq, _)| !eq.is_stopped) else {
             return;
         };
         while eq.unread() < eq.ring.size()
             && let Some(eqe) = eq.backlog.pop_front()
         {
-            self.eqs.backlog -= 1;
+            *backlog -= 1;
             match eq.ring.post(&self.memory, eq.produced, &eqe.0) {
                 Ok(()) => eq.produced = eq.produced.wrapping_add(1),
                 Err(violation) => self.signals.report(violation),

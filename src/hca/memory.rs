@@ -14,6 +14,7 @@ const MTT_BATCH: usize = 32;
 pub(super) struct Memory {
     /// Empty while the function is not a bus master.
     pub pf: DmaSpace,
+    pub vfs: Vec<DmaSpace>,
     nothing: DmaSpace,
     pub icm: Icm,
     pub mtt_base: u64,
@@ -22,10 +23,9 @@ pub(super) struct Memory {
 impl Memory {
     #[inline]
     pub fn space(&self, function: Function) -> &DmaSpace {
-        if function == Function::PF {
-            &self.pf
-        } else {
-            &self.nothing
+        match usize::from(function.0).checked_sub(1) {
+            None => &self.pf,
+            Some(index) => self.vfs.get(index).unwrap_or(&self.nothing),
         }
     }
 

@@ -25,6 +25,7 @@ mod ring;
 mod rq;
 mod schedule;
 mod signals;
+mod sriov;
 mod srq;
 mod steering;
 mod table;
@@ -48,13 +49,15 @@ use ports::PortStatus;
 pub use profile::{Link, Profile};
 use qp::QpTable;
 use resources::Resources;
+use sriov::Sriov;
 pub use steering::BlockLoopback;
 use steering::Steering;
+use violation::Uar;
 pub use violation::{Report, Violation};
 
 pub(crate) const PORTS: u8 = 2;
 
-/// A PCI function of the card.
+/// A PCI function of the card. The virtual ones count from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Function(pub u8);
 
@@ -79,11 +82,12 @@ pub struct Hca {
     block_loopback: BlockLoopback,
     config: ConfigSpace,
     ram: DmaSpace,
+    sriov: Sriov,
     phase: Phase,
     fault: Option<Fault>,
     hcr: Hcr,
     /// The first half of a CQ doorbell, by UAR.
-    cq_doorbells: FxHashMap<u32, u32>,
+    cq_doorbells: FxHashMap<Uar, u32>,
     last_command: Duration,
     ports: [PortStatus; PORTS as usize],
     qps: QpTable,
@@ -112,6 +116,7 @@ impl Hca {
             identity,
             block_loopback: BlockLoopback::default(),
             ram: DmaSpace::default(),
+            sriov: Sriov::new(&profile.pci),
             phase: Phase::Reset,
             fault: None,
             hcr: Hcr::default(),
@@ -128,6 +133,7 @@ impl Hca {
     /// Makes this another card, as if it had just been plugged in. Do it before a guest attaches.
     pub fn set_profile(&mut self, profile: &Profile) {
         self.profile = profile.clone();
+        self.sriov = Sriov::new(&profile.pci);
         self.reset();
     }
 
@@ -136,26 +142,35 @@ impl Hca {
         self.block_loopback = reading;
     }
 
-    /// Gives a function its guest's RAM, or a changed map of it.
+    /// Gives a function its guest's RAM, or a changed map of it. A VF that gets none uses the PF's.
     pub fn set_memory(&mut self, function: Function, memory: DmaSpace) {
-        if function == Function::PF {
-            self.ram = memory;
-            self.res.target = ScatterList::default();
-            self.apply_config();
+        match self.sriov.vf(function) {
+            Some(vf) => vf.ram = Some(memory),
+            None if function == Function::PF => self.ram = memory,
+            None => return,
         }
+        self.forget_targets();
+        self.apply_config();
+    }
+
+    /// The list that is kept for reuse would hold on to RAM.
+    fn forget_targets(&mut self) {
+        self.res.target = ScatterList::default();
     }
 
     /// The guest has gone: the card forgets everything, lets go of the RAM, and its links fall.
     pub fn power_off(&mut self) {
         self.ram = DmaSpace::default();
-        self.reset();
         self.res.signals = signals::Signals::default();
+        self.reset();
     }
 
     /// A PCI reset, as when the guest reboots. The card keeps only its RAM.
     pub fn reset(&mut self) {
+        let enabled = self.config.enabled_vfs();
         self.config = ConfigSpace::new(&self.profile.pci, self.identity.guid);
         self.restart_firmware();
+        self.drop_disabled_vfs(enabled);
     }
 
     /// What the reset register does. Config space is left alone, since the driver restores only part of it.
@@ -166,6 +181,7 @@ impl Hca {
         (self.config, self.ram, self.res.signals) = (old.config, old.ram, old.res.signals);
         self.res.schedule.now = old.res.schedule.now;
         self.res.hooks = old.res.hooks;
+        self.sriov.take_over(old.sriov);
         self.res.signals.cancel_interrupts();
         self.apply_config();
     }
@@ -176,28 +192,40 @@ impl Hca {
         } else {
             DmaSpace::default()
         };
-        self.res.signals.msix_enabled = self.config.msix_enabled();
+        self.res
+            .signals
+            .enable_msix(Function::PF, self.config.msix_enabled());
+        self.apply_vf_configs();
     }
 
-    /// Reads config space. Only the PF exists; any other function reads as all ones.
+    /// Reads config space. A function that the card lacks reads as all ones.
     pub fn config_read(&mut self, function: Function, offset: u16, data: &mut [u8]) {
         self.config.set_interrupt_status(self.res.signals.intx);
-        match function {
-            _ if self.fault == Some(Fault::OffBus) => data.fill(0xff),
-            Function::PF => self.config.read(offset, data),
-            _ => data.fill(0xff),
+        match self.config_of(function) {
+            Some(config) => config.read(offset, data),
+            None => data.fill(0xff),
         }
     }
 
     /// Writes config space.
     pub fn config_write(&mut self, function: Function, offset: u16, data: &[u8]) {
-        if function == Function::PF
-            && self.fault != Some(Fault::OffBus)
-            && self.config.write(offset, data)
+        let enabled = self.config.enabled_vfs();
+        if self
+            .config_of(function)
+            .is_some_and(|config| config.write(offset, data))
         {
-            self.reset();
+            self.reset_function(function);
         }
+        self.drop_disabled_vfs(enabled);
         self.apply_config();
+    }
+
+    fn config_of(&mut self, function: Function) -> Option<&mut ConfigSpace> {
+        match function {
+            _ if self.fault == Some(Fault::OffBus) => None,
+            Function::PF => Some(&mut self.config),
+            _ => Some(&mut self.sriov.vf(function)?.config),
+        }
     }
 
     /// The next interrupt to signal. Call it until it gives `None`, after writes and after each turn.

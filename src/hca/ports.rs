@@ -10,7 +10,7 @@ use crate::ib::{Layout, PKey};
 /// mlx4_ib sends INIT_PORT in the middle of its probe, and hears no event until the
 /// end of it. A real link takes seconds to train, which hides that. An emulated
 /// CPU may be far slower, so here a link waits until the probe's commands have stopped,
-/// for at most this many times the profile's `training_ms`.
+/// for at most this many times the profile's `training_ms` for each function.
 const LONGEST_TRAINING: u32 = 10;
 
 #[derive(Clone, Copy, Default)]
@@ -110,7 +110,9 @@ impl Hca {
         Some(match self.link(port) {
             Link::Ib => {
                 let quiet = Duration::from_millis(self.profile.ports.training_ms.into());
-                (self.last_command + quiet).min(opened + quiet * LONGEST_TRAINING)
+                (self.last_command + quiet).min(
+                    opened + quiet * LONGEST_TRAINING * (1 + u32::from(self.config.enabled_vfs())),
+                )
             }
             Link::Eth => opened,
         })

@@ -5,7 +5,7 @@ use super::cq::Arm;
 use super::eq::INDEX_MASK;
 use super::inject::Fault;
 use super::pci::BAR2_SIZE;
-use super::violation::{Task, check_uar};
+use super::violation::{Task, Uar, check_uar};
 use super::{Function, Hca, Violation};
 use crate::ib::Layout;
 
@@ -19,6 +19,11 @@ pub(super) const ERROR_BUFFER_WORDS: u32 = 0x10;
 pub(super) const CLOCK: u64 = 0x7_8f50;
 pub(super) const CLEAR_INTERRUPT: u64 = 0xf_0058;
 
+pub(super) const COMM_CHANNEL: u64 = 0x7_e000;
+const COMM_CHANNEL_END: u64 = COMM_CHANNEL + PAGE_SIZE;
+/// A VF has its own at the start of BAR2.
+const VF_CHANNEL_SIZE: u64 = 16;
+
 const PAGE_SIZE: u64 = 4096;
 /// BAR2 holds the UAR pages, and then a BlueFlame page for each.
 const UARS: u64 = BAR2_SIZE / 2 / PAGE_SIZE;
@@ -31,8 +36,19 @@ pub(super) const LOG_BLUEFLAME_SIZE: u8 = 9;
 const BLUEFLAME_BUFFER: u64 = 1 << (LOG_BLUEFLAME_SIZE - 1);
 
 impl Hca {
-    /// Reads from a BAR. Only the PF exists; any other function reads as all ones.
+    fn answers(&self, function: Function, bar: u8) -> bool {
+        self.fault != Some(Fault::OffBus)
+            && match function {
+                Function::PF => matches!(bar, 0 | 2),
+                _ => bar == 2 && self.is_enabled_vf(function) && self.config.vf_memory_enabled(),
+            }
+    }
+
+    /// Reads from a BAR. A VF that the PF has not turned on reads as all ones.
     pub fn bar_read(&mut self, function: Function, bar: u8, offset: u64, data: &mut [u8]) {
+        if !self.answers(function, bar) {
+            return data.fill(0xff);
+        }
         for (step, byte) in (0..).zip(data) {
             let at = offset.wrapping_add(step);
             let within = |start: u64, bytes: &[u8]| {
@@ -40,41 +56,41 @@ impl Hca {
                     .get(usize::try_from(at.checked_sub(start)?).ok()?)
                     .copied()
             };
+            let of_word = |word: u32| word.to_be_bytes()[(at % 4) as usize];
             let error = match self.fault {
                 Some(Fault::Catastrophic(word)) => word,
                 _ => 0,
             };
-            *byte = match (function, bar) {
-                _ if self.fault == Some(Fault::OffBus) => 0xff,
+            *byte = match (bar, at) {
+                (0, COMM_CHANNEL..COMM_CHANNEL_END) => {
+                    of_word(self.read_master_channel(at - COMM_CHANNEL))
+                }
                 // Zero also means that ownership and the semaphore are free.
-                (Function::PF, 0) => within(HCR, &self.hcr.0)
+                (0, _) => within(HCR, &self.hcr.0)
                     .or(within(ERROR_BUFFER, &error.to_be_bytes()))
                     .or(within(CLOCK, &self.res.clock().to_be_bytes()))
                     .unwrap_or(0),
-                (Function::PF, 2) => 0,
-                _ => 0xff,
+                _ => of_word(self.read_vf_channel(function, at)),
             };
         }
     }
 
     /// Writes to a BAR. A command runs at once; a doorbell only marks work for the fabric's next turn.
     pub fn bar_write(&mut self, function: Function, bar: u8, offset: u64, data: &[u8]) {
-        if function != Function::PF
-            || !offset.is_multiple_of(4)
-            || offset >= BAR2_SIZE
-            || self.fault == Some(Fault::OffBus)
-        {
+        if !self.answers(function, bar) || !offset.is_multiple_of(4) || offset >= BAR2_SIZE {
             return;
         }
         for (at, &word) in (offset..).step_by(4).zip(data.as_chunks().0) {
-            match bar {
-                0 => self.write_register(at, word),
-                2 if self.is_open() => {
-                    if let Err(violation) = self.write_doorbell(at, u32::from_be_bytes(word)) {
-                        self.res.signals.report(violation);
-                    }
-                }
-                _ => {}
+            let value = u32::from_be_bytes(word);
+            if bar == 0 {
+                self.write_register(at, word);
+            } else if function != Function::PF && at < VF_CHANNEL_SIZE {
+                self.write_vf_channel(function, at, value);
+            } else if self.is_open()
+                && !self.is_stranded(function)
+                && let Err(violation) = self.write_doorbell(function, at, value)
+            {
+                self.res.signals.report(violation);
             }
         }
     }
@@ -87,15 +103,23 @@ impl Hca {
                     self.take_command();
                 }
             }
+            COMM_CHANNEL..COMM_CHANNEL_END => {
+                self.write_master_channel(offset - COMM_CHANNEL, u32::from_be_bytes(word))
+            }
             RESET if word == 1u32.to_be_bytes() => self.restart_firmware(),
             _ if offset & !4 == CLEAR_INTERRUPT && word != [0; 4] => self.res.signals.intx = false,
             _ => {}
         }
     }
 
-    fn write_doorbell(&mut self, offset: u64, word: u32) -> Result<(), Violation> {
+    fn write_doorbell(
+        &mut self,
+        function: Function,
+        offset: u64,
+        word: u32,
+    ) -> Result<(), Violation> {
         let (page, register) = (offset / PAGE_SIZE, offset % PAGE_SIZE);
-        let uar = (page & 0x3ff) as u32;
+        let uar = (function, (page & 0x3ff) as u32);
         self.res.signals.task = Task::Doorbell { page };
         match register {
             // The WQE is in memory too, so its second word, which holds the QPN, serves as a doorbell.
@@ -119,9 +143,10 @@ impl Hca {
             }
             EQ_DOORBELLS..0x820 if register.is_multiple_of(8) => {
                 match u8::try_from(4 * page + register / 8 % 4) {
-                    Ok(eqn) => self
-                        .res
-                        .eq_doorbell(eqn, word & INDEX_MASK, word >> 31 != 0),
+                    Ok(eqn) => {
+                        self.res
+                            .eq_doorbell((function, eqn), word & INDEX_MASK, word >> 31 != 0)
+                    }
                     Err(_) => Ok(()),
                 }
             }
@@ -129,13 +154,18 @@ impl Hca {
         }
     }
 
-    fn ring_send(&mut self, uar: u32, qpn: u32) -> Result<(), Violation> {
+    fn ring_send(&mut self, uar: Uar, qpn: u32) -> Result<(), Violation> {
         let (kind, number) = ("QP", qpn);
         let qp = self
             .qps
             .get_mut(qpn)
             .ok_or(Violation::DoorbellUnknownObject { kind, number })?;
-        check_uar(kind, number, qp.context.get(QpContext::UAR), uar)?;
+        check_uar(
+            kind,
+            number,
+            (qp.owner, qp.context.get(QpContext::UAR)),
+            uar,
+        )?;
         qp.ring_doorbell(&mut self.res);
         Ok(())
     }

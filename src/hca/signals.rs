@@ -10,7 +10,8 @@ const MAX_VIOLATIONS: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Signals {
-    pub msix_enabled: bool,
+    /// A bit for each function.
+    msix_enabled: u64,
     /// Holds each vector at most once, like the pending bits that it stands for.
     vectors: VecDeque<(Function, u8)>,
     pub intx: bool,
@@ -22,12 +23,21 @@ pub(super) struct Signals {
 }
 
 impl Signals {
+    pub fn enable_msix(&mut self, Function(bit): Function, enabled: bool) {
+        self.msix_enabled = self.msix_enabled & !(1 << bit) | u64::from(enabled) << bit;
+    }
+
+    /// A VF has no pin.
     pub fn interrupt(&mut self, function: Function, vector: u8) {
-        if !self.msix_enabled {
-            self.intx = true;
+        if self.msix_enabled.unbounded_shr(function.0.into()) & 1 == 0 {
+            self.intx |= function == Function::PF;
         } else if !self.vectors.contains(&(function, vector)) {
             self.vectors.push_back((function, vector));
         }
+    }
+
+    pub fn cancel_vectors(&mut self, function: Function) {
+        self.vectors.retain(|&(own, _)| own != function);
     }
 
     pub fn cancel_interrupts(&mut self) {

@@ -19,6 +19,10 @@ pub(super) struct Srq {
 }
 
 impl Srq {
+    pub fn owner(&self) -> Function {
+        self.queue.ring.owner()
+    }
+
     /// Returns the slot of the next receive, and whether taking it crossed the limit.
     fn take(&mut self, memory: &Memory) -> Result<Option<(u32, bool)>, Violation> {
         if self.queue.take(memory)?.is_none() {
@@ -86,10 +90,15 @@ impl Resources {
         self.raise(EventType::SrqFatal, srqn);
     }
 
-    /// The PD of an SRQ, if it is in that XRC domain.
-    pub fn xrc_pd(&self, srqn: u32, xrcd: u16) -> Option<u32> {
-        let context = &self.srqs.get(srqn)?.context;
-        (context.get(SrqContext::XRCD) == xrcd).then(|| context.get(SrqContext::PD))
+    /// The PD of an SRQ, if it is in that XRC domain, and it and its CQ are that function's.
+    pub fn xrc_pd(&self, owner: Function, srqn: u32, xrcd: u16) -> Option<u32> {
+        let srq = self.srqs.get(srqn).filter(|srq| srq.owner() == owner)?;
+        let is_foreign = self
+            .cqs
+            .get(srq.context.get(SrqContext::CQN))
+            .is_some_and(|cq| cq.owner() != owner);
+        (srq.context.get(SrqContext::XRCD) == xrcd && !is_foreign)
+            .then(|| srq.context.get(SrqContext::PD))
     }
 
     /// Returns the slot of the next receive.

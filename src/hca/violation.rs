@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::Function;
 use super::abi::Opcode;
 use crate::dma::DmaFault;
 
@@ -78,6 +79,16 @@ pub enum Violation {
     #[error("too-many-commands: more than {limit} commands are open")]
     #[non_exhaustive]
     TooManyCommands { limit: usize },
+    #[error(
+        "doorbell-wrong-function: {kind} {number:#x} belongs to function {owner} but was rung by function {function}"
+    )]
+    #[non_exhaustive]
+    DoorbellWrongFunction {
+        kind: &'static str,
+        number: u32,
+        owner: u8,
+        function: u8,
+    },
 }
 
 impl Violation {
@@ -128,21 +139,31 @@ impl fmt::Display for Report {
     }
 }
 
+/// A doorbell page. Each function numbers its own.
+pub(super) type Uar = (Function, u32);
+
 /// A doorbell counts only from the page of the object's owner.
 pub(super) fn check_uar(
     kind: &'static str,
     number: u32,
-    owner: u32,
-    uar: u32,
+    owner: Uar,
+    uar: Uar,
 ) -> Result<(), Violation> {
-    if uar == owner {
-        Ok(())
-    } else {
-        Err(Violation::DoorbellWrongUar {
+    match (owner, uar) {
+        ((Function(owner), _), (Function(function), _)) if owner != function => {
+            Err(Violation::DoorbellWrongFunction {
+                kind,
+                number,
+                owner,
+                function,
+            })
+        }
+        ((_, owner), (_, uar)) if owner != uar => Err(Violation::DoorbellWrongUar {
             kind,
             number,
             owner,
             uar,
-        })
+        }),
+        _ => Ok(()),
     }
 }

@@ -16,6 +16,7 @@ pub const PORT_INFO_RECORD: u16 = 0x12;
 pub const SWITCH_INFO_RECORD: u16 = 0x14;
 pub const SM_INFO_RECORD: u16 = 0x18;
 pub const LINK_RECORD: u16 = 0x20;
+pub const GUID_INFO_RECORD: u16 = 0x30;
 pub const PATH_RECORD: u16 = 0x35;
 pub const MC_MEMBER_RECORD: u16 = 0x38;
 
@@ -49,6 +50,11 @@ layout! {
         /// The size of a record, in units of 8 bytes.
         ATTRIBUTE_OFFSET: u16 = at(20);
         COMPONENT_MASK: u64 = at(24);
+    }
+
+    GuidInfoRecord[72] {
+        LID: Lid = at(0);
+        BLOCK: u8 = at(2);
     }
 
     PathRecord[64] {
@@ -103,4 +109,11 @@ pub mod selector {
     pub const GREATER: u8 = 0;
     pub const LESS: u8 = 1;
     pub const EXACTLY: u8 = 2;
+}
+
+impl GuidInfoRecord {
+    /// Of one of its eight GUIDs.
+    pub fn offset(entry: u8) -> usize {
+        8 + 8 * usize::from(entry)
+    }
 }

@@ -149,7 +149,7 @@ impl SubnetManager {
             (Method::Set | Method::Delete, sa::MC_MEMBER_RECORD) => {
                 let asked: McMemberRecord = query.record();
                 // A port speaks only for itself.
-                let port = self.subnet.with_guid(asked.get(McMemberRecord::PORT_GUID));
+                let port = self.port_of(asked.get(McMemberRecord::PORT_GUID));
                 let port = port
                     .filter(|&id| self.subnet[id].lid == headers.lrh.slid)
                     .ok_or(sa::REQUEST_INVALID)?;
@@ -164,6 +164,9 @@ impl SubnetManager {
                 };
                 Ok(vec![record?.0.to_vec()])
             }
+            (Method::Set | Method::Delete, sa::GUID_INFO_RECORD) => Ok(vec![
+                self.change_aliases(headers, method, query)?.0.to_vec(),
+            ]),
             (Method::Set | Method::Delete, _) => Err(Status::UnsupportedAttribute),
             _ => Err(Status::UnsupportedMethod),
         }

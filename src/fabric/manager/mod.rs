@@ -2,6 +2,7 @@
 //! switch, and knows the fabric only through MADs, as any other would.
 
 mod admin;
+mod aliases;
 mod groups;
 mod paths;
 mod policy;
@@ -20,6 +21,7 @@ use crate::ib::attributes::{Notice, SmInfo, trap};
 use crate::ib::mad::{Class, Mad, Method, Status, smp};
 use crate::ib::{Headers, Layout, Lid, Lrh, PKey};
 use crate::packet::Packet;
+use aliases::Aliases;
 use groups::Groups;
 pub use policy::{Members, Partition, Policy};
 use rmpp::Transfers;
@@ -48,6 +50,7 @@ pub(super) struct SubnetManager {
     next_sweep: Option<Duration>,
     smps: Smps,
     groups: Groups,
+    aliases: Aliases,
     transfers: Transfers,
     /// MADs handled, by which a standby SM sees that this one lives.
     activity: u32,
@@ -58,6 +61,7 @@ impl SubnetManager {
     pub fn new(policy: Policy, guests: FxHashMap<u64, usize>) -> Self {
         Self {
             groups: Groups::new(&policy),
+            aliases: Aliases::default(),
             policy,
             guests,
             lids: FxHashMap::default(),

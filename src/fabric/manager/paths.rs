@@ -53,7 +53,7 @@ impl SubnetManager {
     fn ends(&self, gid: Option<Gid>, lid: Option<Lid>) -> Result<Vec<PortId>, Status> {
         match (gid, lid) {
             (Some(gid), _) if gid.prefix != Gid::LINK_LOCAL_PREFIX => Err(sa::INVALID_GID),
-            (Some(gid), _) => Ok(Vec::from_iter(self.subnet.with_guid(gid.guid))),
+            (Some(gid), _) => Ok(Vec::from_iter(self.port_of(gid.guid))),
             (None, Some(lid)) => Ok(Vec::from_iter(self.subnet.with_lid(lid))),
             (None, None) => Ok(self.subnet.end_ports.clone()),
         }
@@ -121,6 +121,12 @@ impl SubnetManager {
             .with(R::LIFE, if from == to { 0 } else { TIMEOUT });
         for field in [R::MTU_SELECTOR, R::RATE_SELECTOR, R::LIFE_SELECTOR] {
             record.set(field, selector::EXACTLY);
+        }
+        // The GIDs that were asked about may be aliases.
+        for (component, guid) in [(SGID, R::SGID_GUID), (DGID, R::DGID_GUID)] {
+            if query.has_all(component) {
+                record.take(asked, guid);
+            }
         }
         record.take(asked, R::SERVICE_ID);
         record.take(asked, R::TCLASS);

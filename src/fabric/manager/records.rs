@@ -12,6 +12,7 @@ const NODE: &[usize] = &[16, 16, 8, 8, 8, 8, 64, 64, 64, 16, 16, 32, 8, 24, 512]
 const PORT_INFO: &[usize] = &[16, 8, 8, 64, 64, 16, 16, 32, 16, 16, 8, 8, 8, 8, 4, 4, 4, 4];
 const SWITCH_INFO: &[usize] = &[16, 16, 16, 16, 16, 16];
 const SM_INFO: &[usize] = &[16, 16, 64, 64, 32, 4, 4];
+const GUID_INFO: &[usize] = &[16, 8, 8, 32, 64, 64, 64, 64, 64, 64, 64, 64];
 const LINK: &[usize] = &[16, 8, 8, 16];
 const CAPABILITY_MASK: u64 = 1 << 7;
 
@@ -69,6 +70,7 @@ impl SubnetManager {
                     .map(|(_, node)| record(node.ports[0].lid, [0; 2], &node.switch_info.0[..20]))
                     .collect(),
             ),
+            sa::GUID_INFO_RECORD => (GUID_INFO, self.guid_records()),
             sa::SM_INFO_RECORD => (SM_INFO, vec![record(SM_LID, [0; 2], &self.sm_info().0)]),
             sa::LINK_RECORD => {
                 let link = |id: PortId| {

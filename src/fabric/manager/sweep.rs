@@ -84,6 +84,17 @@ impl SubnetManager {
         });
     }
 
+    /// A Set outside of a sweep, whose answer matters to nobody.
+    pub(super) fn tell(&mut self, id: PortId, attribute: u16, modifier: u32, data: SmpData) {
+        self.smps.push(Smp {
+            path: self.subnet.path_to(id),
+            attribute,
+            modifier,
+            data: Some(data),
+            about: None,
+        });
+    }
+
     pub(super) fn on_response(&mut self, response: &Mad, now: Duration) {
         let Some(request) = self.smps.answered(response) else {
             return;
@@ -173,13 +184,16 @@ impl SubnetManager {
     fn configure(&mut self) {
         self.assign_lids();
         self.subnet.route();
-        // A port that has gone, or has started afresh, is in no group.
+        // A port that has gone, or has started afresh, is in no group and has no alias.
         let subnet = &self.subnet;
-        self.groups.keep(|guid| {
+        let has_stayed = |guid| {
             subnet
                 .with_guid(guid)
                 .is_some_and(|id| subnet[id].info.get(P::PORT_STATE) > PortState::Initialize)
-        });
+        };
+        self.aliases.keep(has_stayed);
+        self.groups
+            .keep(|guid| has_stayed(self.aliases.port_guid(guid)));
 
         for node in Vec::from_iter(self.subnet.switches().map(|(node, _)| node)) {
             let switch = &self.subnet.nodes[node];
@@ -301,11 +315,10 @@ impl SubnetManager {
             );
         }
         for (entry, receivers) in groups {
-            for (node, port) in self.subnet.multicast_tree(
-                receivers
-                    .into_iter()
-                    .filter_map(|guid| self.subnet.with_guid(guid)),
-            ) {
+            for (node, port) in self
+                .subnet
+                .multicast_tree(receivers.into_iter().filter_map(|guid| self.port_of(guid)))
+            {
                 let mask = &mut tables.entry((node, port / 16)).or_insert([[0; 2]; 32])[entry];
                 *mask = (u16::from_be_bytes(*mask) | 1 << (port % 16)).to_be_bytes();
             }

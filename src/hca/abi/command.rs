@@ -123,6 +123,8 @@ layout! {
         FLAG: bool = byte(0x08, 7, 7);
         /// MAD_IFC only.
         SLID: u16 = at(0x08);
+        /// GEN_EQE only.
+        TARGET_EQN: u16 = word(0x08, 25, 16);
         /// MOD_STAT_CFG only.
         CONFIG_PORT: u8 = at(0x0a);
         /// The Ethernet form of SET_PORT only.

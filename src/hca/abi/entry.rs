@@ -21,6 +21,8 @@ codes! {
         SrqFatal = 0x12 "SRQ_CATAS_ERROR",
         LastWqeReached = 0x13 "SRQ_QP_LAST_WQE",
         SrqLimit = 0x14 "SRQ_LIMIT",
+        CommChannel = 0x18 "COMM_CHANNEL",
+        Flr = 0x1c "FLR_EVENT",
         PortManagementChange = 0x1d "PORT_MNG_CHG_EVENT",
     }
 
@@ -64,6 +66,8 @@ layout! {
         /// A command's status, or why a CQ failed.
         STATUS: u8 = at(15);
         OUT_PARAM: u64 = at(16);
+        /// Those that wait on the comm channel: 0 to 31 in the first word.
+        FUNCTIONS: u64 = at(8);
         /// The rest are for port management changes.
         MANAGED_PORT: u8 = at(7);
         BLOCK: u32 = at(8);

@@ -15,6 +15,7 @@ layout! {
         CLEAR_INTERRUPT: u64 = at(0x20);
         ERROR_BUFFER: u64 = at(0x30);
         ERROR_BUFFER_WORDS: u32 = at(0x38);
+        COMM_CHANNEL: u64 = at(0x40);
         CLOCK: u64 = at(0x50);
     }
 
@@ -137,14 +138,17 @@ layout! {
     }
 
     /// The InfiniBand form: `port.c`, `mlx4_SET_PORT`.
-    SetPort[8] {
+    SetPort[0x2c] {
         CHANGE_MTU_CAP: bool = word(0, 22, 22);
         CHANGE_VL_CAP: bool = word(0, 21, 21);
+        CHANGE_PKEYS: bool = word(0, 20, 20);
         MTU_CAP: u8 = word(0, 15, 12);
         /// A plain count.
         VLS: u8 = word(0, 7, 4);
         RESET_QKEY_VIOLATIONS: bool = word(0, 0, 0);
         CAPABILITY_MASK: u32 = at(4);
+        /// The size of the P_Key table, as the SM sees it.
+        PKEYS: u16 = at(0x28);
     }
 
     /// `device.h`, `struct mlx4_counter`.

@@ -104,7 +104,7 @@ impl Hca {
         let res = &mut self.res;
         res.srqs = Table::new(setup.get(I::LOG_SRQS));
         res.cqs = Table::new(setup.get(I::LOG_CQS));
-        res.eqs = EventQueues::new(setup.get(I::LOG_EQS));
+        res.eqs = EventQueues::new(setup.get(I::LOG_EQS), self.profile.pci.vfs);
         res.tpt = Tpt::new(setup.get(I::LOG_MPTS), setup.get(I::DMPT_BASE));
         res.memory.mtt_base = setup.get(I::MTT_BASE);
         res.setup = setup;

@@ -17,7 +17,7 @@ use crate::ib::Layout;
 pub(super) use lifecycle::Phase;
 
 /// Some commands give an immediate result in place of `out_param`.
-type Outcome = Result<Option<u64>, Status>;
+pub(super) type Outcome = Result<Option<u64>, Status>;
 
 /// How many commands may be open at once.
 const LOG_MAX_COMMANDS: u8 = 4;
@@ -36,11 +36,12 @@ impl Hca {
                 .signals
                 .report(Violation::TooManyCommands { limit });
         }
-        let verdict = self.res.see_command(&command);
+        let function = self.function_behind(&command);
+        let verdict = self.res.see_command(&command, function);
         self.run_injections();
         match verdict {
             _ if self.fault.is_some() => {}
-            Verdict::Fail(status) => self.answer(command, Err(Status(status))),
+            Verdict::Fail(status) => self.answer((command, function), Err(Status(status))),
             _ if self.res.judge(verdict, Held::Command(command)) > 0 => self.run_command(command),
             _ => {}
         }
@@ -61,11 +62,12 @@ impl Hca {
     pub(super) fn run_command(&mut self, command: Hcr) {
         self.begin(&command);
         self.check_command(&command);
+        let function = self.function_behind(&command);
         let outcome = self.dispatch(&command);
-        self.answer(command, outcome);
+        self.answer((command, function), outcome);
     }
 
-    fn answer(&mut self, command: Hcr, outcome: Outcome) {
+    fn answer(&mut self, (command, function): (Hcr, Function), outcome: Outcome) {
         let status = outcome.err().unwrap_or(Status::Success);
         if status != Status::Success {
             log::debug!("{} failed with {status}", command.get(Hcr::OPCODE));
@@ -78,7 +80,7 @@ impl Hca {
             .with(Hcr::OUT_PARAM, out_param)
             .with(Hcr::STATUS, status)
             .with(Hcr::GO, false);
-        let verdict = self.res.see_reply(&mut reply);
+        let verdict = self.res.see_reply(&mut reply, function);
         if self.res.judge(verdict, Held::Reply(reply)) > 0 {
             self.complete_command(reply);
         }
@@ -127,6 +129,9 @@ impl Hca {
             O::UpdateQp => (P::Open, Self::update_qp),
             O::AccessReg => (P::Open, Self::access_register),
             O::SetNode => (P::Open, Self::set_node),
+            O::AccessMem | O::ArmCommChannel | O::GenEqe | O::InformFlrDone => {
+                (P::Open, Self::sriov_command)
+            }
             O::MadIfc => (P::Open, Self::mad_ifc),
             O::Sw2HwMpt | O::Hw2SwMpt | O::SyncTpt => (P::Open, Self::mpt_command),
             O::Sw2HwEq | O::Hw2SwEq | O::MapEq => (P::Open, Self::eq_command),
@@ -153,7 +158,7 @@ impl Hca {
         handler(self, command)
     }
 
-    fn read_inbox(&mut self, command: &Hcr, bytes: &mut [u8]) -> Result<(), Status> {
+    pub(super) fn read_inbox(&mut self, command: &Hcr, bytes: &mut [u8]) -> Result<(), Status> {
         let read = self
             .res
             .memory
@@ -178,11 +183,9 @@ impl Hca {
             .map(|()| None)
             .map_err(|fault| self.res.refuse(fault))
     }
-}
 
-/// The function that a new object belongs to.
-fn owner(command: &Hcr) -> Result<Function, Status> {
-    Some(Function(command.get(Hcr::FUNCTION)))
-        .filter(|&owner| owner == Function::PF)
-        .ok_or(Status::BadParam)
+    /// The function that a new object belongs to.
+    fn owner(&self, command: &Hcr) -> Result<Function, Status> {
+        self.function(command.get(Hcr::FUNCTION))
+    }
 }

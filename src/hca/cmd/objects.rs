@@ -2,12 +2,12 @@
 
 use zerocopy::FromBytes;
 
-use super::{Outcome, owner};
+use super::Outcome;
 use crate::hca::abi::{
     FlowControl, FlowRule, Hcr, Opcode, QpContext, QpMailbox, QpState, Status, flow_spec,
 };
 use crate::hca::qp::Qp;
-use crate::hca::{Hca, Link};
+use crate::hca::{Function, Hca, Link};
 use crate::ib::{Gid, Layout};
 
 /// More than one spec of each kind takes.
@@ -19,12 +19,12 @@ impl Hca {
         match command.get(Hcr::OPCODE) {
             Opcode::Sw2HwMpt => {
                 let entry = self.inbox(command)?;
-                self.res.sw2hw_mpt(owner(command)?, index, entry)?;
+                self.res.sw2hw_mpt(self.owner(command)?, index, entry)?;
             }
             Opcode::Hw2SwMpt => {
-                let entry = self.res.hw2sw_mpt(index)?;
-                // Modifier 1 says that there is no mailbox.
-                if command.get(Hcr::OP_MODIFIER) == 0 {
+                let (owner, entry) = self.res.hw2sw_mpt(index)?;
+                // Modifier 1 says that there is no mailbox. For a VF there never is, and the master passes on any address.
+                if command.get(Hcr::OP_MODIFIER) == 0 && owner == Function::PF {
                     return self.reply(command, &entry);
                 }
             }
@@ -38,14 +38,14 @@ impl Hca {
         match command.get(Hcr::OPCODE) {
             Opcode::Sw2HwEq => {
                 let context = self.inbox(command)?;
-                self.res.sw2hw_eq(owner(command)?, eqn, &context)?;
+                self.res.sw2hw_eq((self.owner(command)?, eqn), &context)?;
             }
             Opcode::MapEq => {
                 self.res
                     .eqs
                     .map(eqn, command.get(Hcr::IN_PARAM), command.get(Hcr::FLAG))?
             }
-            _ => self.res.eqs.hw2sw(eqn)?,
+            _ => self.res.eqs.hw2sw((self.owner(command)?, eqn))?,
         }
         Ok(None)
     }
@@ -57,7 +57,7 @@ impl Hca {
         }
         let context = self.inbox(command)?;
         match (command.get(Hcr::OPCODE), command.get(Hcr::OP_MODIFIER)) {
-            (Opcode::Sw2HwCq, 0) => self.res.sw2hw_cq(owner(command)?, cqn, context)?,
+            (Opcode::Sw2HwCq, 0) => self.res.sw2hw_cq(self.owner(command)?, cqn, context)?,
             (Opcode::ModifyCq, 0) => self.res.resize_cq(cqn, &context)?,
             (Opcode::ModifyCq, 1) => self.res.moderate_cq(cqn, &context)?,
             _ => return Err(Status::BadParam),
@@ -70,7 +70,7 @@ impl Hca {
         match command.get(Hcr::OPCODE) {
             Opcode::Sw2HwSrq => {
                 let context = self.inbox(command)?;
-                self.res.sw2hw_srq(owner(command)?, srqn, context)?;
+                self.res.sw2hw_srq(self.owner(command)?, srqn, context)?;
             }
             Opcode::QuerySrq => {
                 let context = self.res.srqs.named(srqn)?.context;
@@ -144,7 +144,7 @@ impl Hca {
             Opcode::ConfSpecialQp => self.qps.special_base = Some(qpn).filter(|&base| base != 0),
             Opcode::Rst2InitQp => {
                 let (context, _) = self.qp_inbox(command)?;
-                let mut qp = Qp::new(qpn, owner(command)?);
+                let mut qp = Qp::new(qpn, self.owner(command)?);
                 qp.initialise(&self.res, context)?;
                 self.qps.insert(qp)?;
             }
@@ -154,7 +154,7 @@ impl Hca {
                     qp.abort(&mut self.res);
                 }
                 None => {
-                    let mut qp = Qp::new(qpn, owner(command)?);
+                    let mut qp = Qp::new(qpn, self.owner(command)?);
                     qp.context = self
                         .qp_inbox(command)?
                         .0

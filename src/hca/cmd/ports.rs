@@ -56,6 +56,9 @@ impl Hca {
         }
         port.info = info;
         port.set_capability_mask(settings.get(SetPort::CAPABILITY_MASK));
+        if settings.get(SetPort::CHANGE_PKEYS) {
+            self.res.node.hide_pkeys_from(settings.get(SetPort::PKEYS));
+        }
         Ok(None)
     }
 

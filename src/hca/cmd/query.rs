@@ -30,6 +30,7 @@ impl Hca {
             .with(QueryFw::CLEAR_INTERRUPT, registers::CLEAR_INTERRUPT)
             .with(QueryFw::ERROR_BUFFER, registers::ERROR_BUFFER)
             .with(QueryFw::ERROR_BUFFER_WORDS, registers::ERROR_BUFFER_WORDS)
+            .with(QueryFw::COMM_CHANNEL, registers::COMM_CHANNEL)
             .with(QueryFw::CLOCK, registers::CLOCK);
         self.reply(command, &reply)
     }

@@ -7,6 +7,7 @@ use zerocopy::FromBytes;
 use super::parts::{self, CommandHead, CompletionHead, EventHead, InterruptHead, Queue};
 use super::{Hook, Kind, Part, Subject, Verdict, mads};
 use crate::hca::abi::{Cqe, Eqe, Hcr, Opcode, Status};
+use crate::hca::eq::EqId;
 use crate::hca::resources::Resources;
 use crate::hca::{Function, Hca, Injection};
 use crate::ib::Layout;
@@ -18,15 +19,36 @@ const RELEASES_PER_TURN: usize = 256;
 pub(in crate::hca) enum Held {
     Command(Hcr),
     Reply(Hcr),
-    Completion { cqn: u32, cqe: Cqe, solicited: bool },
-    Event(u8, Eqe),
+    Completion {
+        owner: Function,
+        cqn: u32,
+        cqe: Cqe,
+        solicited: bool,
+    },
+    Event(EqId, Eqe),
     Interrupt(Function, u8),
 }
 
 impl Held {
+    /// Who waits for it.
+    pub fn function(&self) -> Function {
+        match *self {
+            Self::Command(_) | Self::Reply(_) => Function::PF,
+            Self::Completion { owner, .. }
+            | Self::Event((owner, _), _)
+            | Self::Interrupt(owner, _) => owner,
+        }
+    }
+
     pub fn is_command(&self) -> bool {
         matches!(self, Self::Command(_) | Self::Reply(_))
     }
+}
+
+fn command_head(command: &Hcr, function: Function) -> CommandHead {
+    let mut head = CommandHead::default().with(CommandHead::FUNCTION, function.0);
+    head.put(0, command);
+    head
 }
 
 impl Resources {
@@ -53,23 +75,30 @@ impl Resources {
         subject.with_body(&mailbox, parts)
     }
 
-    pub(in crate::hca) fn see_command(&mut self, command: &Hcr) -> Verdict {
+    pub(in crate::hca) fn see_command(&mut self, command: &Hcr, function: Function) -> Verdict {
         if !self.hooks.wants(Kind::Command) {
             return Verdict::Pass;
         }
-        let subject = self.subject(Kind::Command, &CommandHead(command.0));
-        let subject = subject.showing(&["COMMAND", "MODIFIER", "OP_MODIFIER", "TOKEN", "IN_PARAM"]);
+        let subject = self.subject(Kind::Command, &command_head(command, function));
+        let subject = subject.showing(&[
+            "COMMAND",
+            "MODIFIER",
+            "OP_MODIFIER",
+            "TOKEN",
+            "IN_PARAM",
+            "FUNCTION",
+        ]);
         let parts = parts::inbox(command);
         let mut subject = self.with_mailbox(subject, command.get(Hcr::IN_PARAM) & !0xff, parts);
         self.hooks.see(&mut subject)
     }
 
     /// The output mailbox is already in the guest's RAM, but the driver does not look before the reply.
-    pub(in crate::hca) fn see_reply(&mut self, reply: &mut Hcr) -> Verdict {
+    pub(in crate::hca) fn see_reply(&mut self, reply: &mut Hcr, function: Function) -> Verdict {
         if !self.hooks.wants(Kind::Reply) {
             return Verdict::Pass;
         }
-        let subject = self.subject(Kind::Reply, &CommandHead(reply.0));
+        let subject = self.subject(Kind::Reply, &command_head(reply, function));
         let subject = subject.showing(&[
             "COMMAND",
             "MODIFIER",
@@ -77,6 +106,7 @@ impl Resources {
             "TOKEN",
             "STATUS",
             "OUT_PARAM",
+            "FUNCTION",
         ]);
         let address = reply.get(Hcr::OUT_PARAM);
         let mut parts = parts::outbox(reply);
@@ -98,13 +128,19 @@ impl Resources {
         verdict
     }
 
-    pub(in crate::hca) fn see_completion(&mut self, cqn: u32, cqe: &mut Cqe) -> Verdict {
+    pub(in crate::hca) fn see_completion(
+        &mut self,
+        owner: Function,
+        cqn: u32,
+        cqe: &mut Cqe,
+    ) -> Verdict {
         let head = CompletionHead::default()
             .with(
                 CompletionHead::COMPLETION,
                 Queue(cqe.get(Cqe::IS_SEND).into()),
             )
-            .with(CompletionHead::CQN, cqn);
+            .with(CompletionHead::CQN, cqn)
+            .with(CompletionHead::FUNCTION, owner.0);
         let mut subject = self
             .subject(Kind::Completion, &head)
             .with_body(&cqe.0, [parts::cqe(cqe)]);
@@ -117,19 +153,20 @@ impl Resources {
 
     /// Returns how many times to post the event.
     #[inline]
-    pub(in crate::hca) fn see_event(&mut self, eqn: u8, eqe: &mut Eqe) -> usize {
+    pub(in crate::hca) fn see_event(&mut self, (function, eqn): EqId, eqe: &mut Eqe) -> usize {
         if !self.hooks.wants(Kind::Event) {
             return 1;
         }
         let head = EventHead::default()
             .with(EventHead::EVENT, eqe.get(Eqe::TYPE))
-            .with(EventHead::EQN, eqn);
+            .with(EventHead::EQN, eqn)
+            .with(EventHead::FUNCTION, function.0);
         let mut subject = self
             .subject(Kind::Event, &head)
             .with_body(&eqe.0, [parts::eqe(eqe)]);
         let verdict = self.hooks.see(&mut subject);
         eqe.0[..31].copy_from_slice(&subject.body()[..31]);
-        self.judge(verdict, Held::Event(eqn, *eqe))
+        self.judge(verdict, Held::Event((function, eqn), *eqe))
     }
 
     /// Returns whether to signal it now.
@@ -140,7 +177,7 @@ impl Resources {
         }
         let verdict = self
             .hooks
-            .see(&mut self.subject(Kind::Interrupt, &InterruptHead([vector])));
+            .see(&mut self.subject(Kind::Interrupt, &InterruptHead([vector, function.0])));
         self.judge(verdict, Held::Interrupt(function, vector)) > 0
     }
 
@@ -189,11 +226,12 @@ impl Hca {
                     cqn,
                     cqe,
                     solicited,
+                    ..
                 }) => {
                     // A CQ that has gone or failed meanwhile has no use for it.
                     let _ = self.res.complete(cqn, cqe, solicited);
                 }
-                Some(Held::Event(eqn, eqe)) => self.res.queue_event(eqn, eqe),
+                Some(Held::Event(eq, eqe)) => self.res.queue_event(eq, eqe),
                 Some(Held::Interrupt(function, vector)) => {
                     self.res.signals.interrupt(function, vector)
                 }

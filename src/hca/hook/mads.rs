@@ -67,7 +67,7 @@ pub(crate) const ATTRIBUTES: &[Attribute] = &[
     plain(SA, "SwitchInfoRecord", sa::SWITCH_INFO_RECORD),
     plain(SA, "SMInfoRecord", sa::SM_INFO_RECORD),
     plain(SA, "LinkRecord", sa::LINK_RECORD),
-    plain(SA, "GUIDInfoRecord", 0x30),
+    plain(SA, "GUIDInfoRecord", sa::GUID_INFO_RECORD),
     plain(SA, "ServiceRecord", 0x31),
     plain(SA, "PathRecord", sa::PATH_RECORD).of::<PathRecord>("path_record", SaHeader::DATA),
     plain(SA, "MCMemberRecord", sa::MC_MEMBER_RECORD)

@@ -23,8 +23,8 @@ codes! {
 }
 
 layout! {
-    /// The HCR.
-    CommandHead[28] {
+    /// The HCR, and whose object it names.
+    CommandHead[29] {
         COMMAND: Opcode = word(0x18, 11, 0);
         MODIFIER: u32 = at(0x08);
         /// The object that the modifier names.
@@ -34,28 +34,33 @@ layout! {
         IN_PARAM: u64 = at(0x00);
         OUT_PARAM: u64 = at(0x0c);
         STATUS: Status = at(0x18);
+        FUNCTION: u8 = at(28);
     }
 
-    WqeHead[16] {
+    WqeHead[17] {
         WQE: Queue = at(0);
         QPN: u32 = wide(1, 3);
         INDEX: u32 = at(4);
         LENGTH: u64 = at(8);
+        FUNCTION: u8 = at(16);
     }
 
-    CompletionHead[4] {
+    CompletionHead[5] {
         COMPLETION: Queue = at(0);
         CQN: u32 = wide(1, 3);
+        FUNCTION: u8 = at(4);
     }
 
-    EventHead[2] {
+    EventHead[3] {
         EVENT: EventType = at(0);
         EQN: u8 = at(1);
+        FUNCTION: u8 = at(2);
     }
 
-    InterruptHead[1] {
+    InterruptHead[2] {
         /// The vector.
         INTERRUPT: u8 = at(0);
+        FUNCTION: u8 = at(1);
     }
 
     /// A mailbox whose fields have no names here.
@@ -187,6 +192,7 @@ pub(super) fn cqe(cqe: &Cqe) -> Part {
 pub(super) fn eqe(eqe: &Eqe) -> Part {
     Part::at::<Eqe>("eqe", 0).showing(match (eqe.get(Eqe::TYPE), eqe.get(Eqe::SUBTYPE)) {
         (EventType::Command, _) => &["TOKEN", "STATUS", "OUT_PARAM"],
+        (EventType::CommChannel, _) => &["FUNCTIONS"],
         (EventType::CqError, _) => &["NUMBER", "STATUS"],
         (EventType::PortChange, _) => &["SUBTYPE", "PORT"],
         (EventType::PortManagementChange, Eqe::PORT_INFO) => &[

@@ -45,6 +45,10 @@ impl<T> Waiting<T> {
         self.items.values().filter(|(_, item)| counts(item)).count()
     }
 
+    pub fn discard(&mut self, is_meant: impl Fn(&T) -> bool) {
+        self.items.retain(|_, (_, item)| !is_meant(item));
+    }
+
     /// Makes what is held under `tag` due. Returns how many that is.
     pub fn release(&mut self, tag: u32, now: Duration) -> usize {
         let held = self

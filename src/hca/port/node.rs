@@ -93,6 +93,14 @@ impl Node {
         self.info.set(NodeInfo::NUM_PORTS, count);
     }
 
+    /// The master keeps the last entry empty, for the P_Keys that a VF has not been given.
+    pub fn hide_pkeys_from(&mut self, index: u16) {
+        self.info.set(
+            NodeInfo::PARTITION_CAP,
+            index.clamp(1, Self::CA_TABLE_SIZE.into()),
+        );
+    }
+
     pub fn guid(&self) -> u64 {
         self.info.get(NodeInfo::NODE_GUID)
     }

@@ -11,6 +11,7 @@ use toml::{Table, Value};
 
 use super::PORTS;
 use super::abi::DevCap;
+use super::sriov::MAX_VFS;
 use caps::CAPS;
 pub(super) use limits::Limits;
 
@@ -45,6 +46,9 @@ pub(super) struct PciIdentity {
     pub msix_vectors: u16,
     pub product_name: String,
     pub part_number: String,
+    /// How many virtual functions the driver may turn on.
+    pub vfs: u8,
+    pub vf_device_id: u16,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -154,6 +158,7 @@ impl Profile {
         let others = [
             ("class", pci.class.into(), 0..=0xff_ffff),
             ("msix_vectors", pci.msix_vectors.into(), 1..=256),
+            ("vfs", pci.vfs.into(), 0..=MAX_VFS.into()),
             (
                 "the length of product_name",
                 length(&pci.product_name),

@@ -3,7 +3,9 @@
 use rustc_hash::FxHashMap;
 
 use super::Qp;
-use crate::hca::abi::{QpContext, Status};
+use crate::hca::Function;
+use crate::hca::abi::{QpContext, QpState, Status};
+use crate::hca::resources::Resources;
 use crate::hca::table::{Numbers, Table};
 use crate::ib::Layout;
 
@@ -63,6 +65,28 @@ impl QpTable {
         self.sorted()
             .find(|qp| qp.uses().any(|own| own == used))
             .map(|qp| qp.qpn)
+    }
+
+    /// Puts a function's QPs in error, with no queues to flush.
+    pub fn stop_all(&mut self, owner: Function, res: &mut Resources) {
+        for qpn in Vec::from_iter(
+            self.sorted()
+                .filter(|qp| qp.owner == owner)
+                .map(|qp| qp.qpn),
+        ) {
+            if let Some(qp) = self.get_mut(qpn) {
+                let context = qp.context.with(QpContext::STATE, QpState::Error);
+                std::mem::replace(
+                    qp,
+                    Qp {
+                        context,
+                        commanded: qp.commanded,
+                        ..Qp::new(qpn, owner)
+                    },
+                )
+                .destroy(res);
+            }
+        }
     }
 
     /// QP0 or QP1 of a port.

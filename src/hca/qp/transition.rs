@@ -46,10 +46,15 @@ impl Qp {
             return Err(Status::BadParam);
         }
         let uses_srq = context.get(C::USES_SRQ);
-        if [C::SEND_CQN, C::RECEIVE_CQN]
-            .iter()
-            .any(|&cqn| res.cqs.get(context.get(cqn)).is_none())
-            || uses_srq && res.srqs.get(context.get(C::SRQN)).is_none()
+        if [C::SEND_CQN, C::RECEIVE_CQN].iter().any(|&cqn| {
+            res.cqs
+                .get(context.get(cqn))
+                .is_none_or(|cq| cq.owner() != self.owner)
+        }) || uses_srq
+            && res
+                .srqs
+                .get(context.get(C::SRQN))
+                .is_none_or(|srq| srq.owner() != self.owner)
         {
             return Err(Status::BadResource);
         }

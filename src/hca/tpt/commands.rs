@@ -37,7 +37,7 @@ impl Resources {
     }
 
     /// Leaves the entry in ICM, where re-registration edits it (`mlx4_mr_hw_get_mpt`).
-    pub(in crate::hca) fn hw2sw_mpt(&mut self, index: u32) -> Result<MptEntry, Status> {
+    pub(in crate::hca) fn hw2sw_mpt(&mut self, index: u32) -> Result<(Function, MptEntry), Status> {
         let mpt = self.tpt.mpts.named(index)?;
         if mpt.windows > 0 {
             return Err(Status::RegBound);
@@ -47,10 +47,13 @@ impl Resources {
             .mpt_address(index)
             .and_then(|address| Ok(self.memory.pf.write(address, &entry.0)?));
         stored.map_err(|violation| self.refuse(violation))?;
-        let binding = self.tpt.mpts.remove(index)?.binding;
+        let Mpt { owner, binding, .. } = self.tpt.mpts.remove(index)?;
         self.tpt.unbind(binding);
-        self.tpt.released.insert(index);
-        Ok(entry)
+        // With VFs, an entry comes back through SW2HW_MPT, which names its owner.
+        if owner == Function::PF {
+            self.tpt.released.insert(index);
+        }
+        Ok((owner, entry))
     }
 
     /// Takes back the released entries that the driver has marked as the card's.

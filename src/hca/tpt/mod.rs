@@ -13,7 +13,7 @@ use super::{Function, Violation};
 use crate::dma::ScatterList;
 use crate::ib::Layout;
 
-/// Stands for physical addresses in any PD, on the QPs that are allowed it.
+/// Stands for physical addresses in any PD, on the QPs that are allowed it. Each VF has the next index.
 pub(super) const RESERVED_LKEY: u32 = 0x8000;
 
 /// A bit of `MptEntry::RIGHTS`.
@@ -142,7 +142,10 @@ impl Tpt {
         right: Right,
         range: &Range,
     ) -> Result<(Option<&MptEntry>, u64), Denied> {
-        if range.key == RESERVED_LKEY && who.reserved_lkey && right.is_local() {
+        if range.key == RESERVED_LKEY + (u32::from(who.owner.0) << 8)
+            && who.reserved_lkey
+            && right.is_local()
+        {
             return Ok((None, range.address));
         }
         let mut mpt = self.mpts.get(self.index(range.key)).ok_or(DENIED)?;
@@ -213,6 +216,10 @@ impl Tpt {
         self.pages(memory, access, range, |dma, len| Ok(list.push(dma, len)?))
     }
 
+    pub fn owner(&self, index: u32) -> Option<Function> {
+        Some(self.mpts.get(index)?.owner)
+    }
+
     pub fn numbers(&self) -> &dyn Numbers {
         &self.mpts
     }
@@ -232,6 +239,7 @@ impl Tpt {
                 "start": format!("{:#x}", entry.get(MptEntry::START)),
                 "length": entry.get(MptEntry::LENGTH),
                 "access": Vec::from_iter(rights).join(","),
+            "function": mpt.owner.0,
             })
         };
         self.mpts.sorted().into_iter().map(row).collect()

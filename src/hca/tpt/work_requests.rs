@@ -44,6 +44,8 @@ impl Tpt {
         let entry = &mpt.entry;
         require(mpt.belongs_to(who) && !mpt.is_valid() && shift >= log_min_page)?;
         require(entry.get(MptEntry::REGION) && entry.get(MptEntry::FAST_REGISTRATION))?;
+        // The master does not check whose MTT entries a physical region names.
+        require(!entry.get(MptEntry::PHYSICAL))?;
         require(!peers_may_write(rights) || rights & Right::LocalWrite as u8 != 0)?;
         let pages = len
             .checked_add(start % (1 << shift))

@@ -50,7 +50,7 @@ impl Qp {
                 .with(Cqe::SYNDROME, Syndrome::Flush);
         }
         let was_error = is_error(&cqe);
-        let verdict = res.see_completion(cqn, &mut cqe);
+        let verdict = res.see_completion(self.owner, cqn, &mut cqe);
         if is_error(&cqe) && !was_error {
             res.counters.count_error(cqe.get(Cqe::SYNDROME), is_send);
             self.faulted = Some(is_send);
@@ -59,6 +59,7 @@ impl Qp {
         for _ in 0..res.judge(
             verdict,
             Held::Completion {
+                owner: self.owner,
                 cqn,
                 cqe,
                 solicited,

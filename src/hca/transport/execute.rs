@@ -119,7 +119,11 @@ impl Qp {
         if self.transport() != Transport::Xrc {
             return Ok(self.accessor());
         }
-        let pd = res.xrc_pd(packet.headers.xrc_srq, self.context.get(QpContext::XRCD));
+        let pd = res.xrc_pd(
+            self.owner,
+            packet.headers.xrc_srq,
+            self.context.get(QpContext::XRCD),
+        );
         Ok(Accessor {
             pd: pd.ok_or(Refusal::InvalidRequest)?,
             ..self.accessor()

@@ -53,6 +53,7 @@ impl Qp {
     fn wqe_subject(&self, res: &Resources, queue: Queue, index: u32, len: u64) -> Subject {
         let head = WqeHead::default()
             .with(WqeHead::WQE, queue)
+            .with(WqeHead::FUNCTION, self.owner.0)
             .with(WqeHead::QPN, self.qpn)
             .with(WqeHead::INDEX, index)
             .with(WqeHead::LENGTH, len);
