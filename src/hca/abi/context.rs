@@ -124,6 +124,7 @@ layout! {
 
     /// `qp.h`, `struct mlx4_qp_path`.
     QpPath[0x2c] {
+        FORCE_LOOPBACK: bool = byte(0x00, 7, 7);
         /// Looped multicast is checked, and by its sender's counter.
         SOURCE_CHECK: bool = byte(0x00, 1, 1);
         CHECK_COUNTER: bool = byte(0x01, 7, 7);
@@ -211,6 +212,12 @@ impl QpPath {
     #[inline]
     pub fn port(&self) -> u8 {
         self.get(Self::PORT) + 1
+    }
+
+    /// Only proxy and tunnel QPs force all that they send to loop back.
+    #[inline]
+    pub fn is_tunnel(&self) -> bool {
+        self.get(Self::FORCE_LOOPBACK)
     }
 
     pub fn checks_source(&self) -> bool {

@@ -3,6 +3,7 @@
 
 mod channel;
 mod commands;
+mod tunnel;
 
 use super::abi::{Eqe, EventType};
 use super::pci::ConfigSpace;

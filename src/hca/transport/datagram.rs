@@ -114,7 +114,12 @@ impl Qp {
         })
     }
 
-    pub(super) fn on_datagram(&mut self, res: &mut Resources, packet: &Packet, pkey_index: u8) {
+    pub(in crate::hca) fn on_datagram(
+        &mut self,
+        res: &mut Resources,
+        packet: &Packet,
+        pkey_index: u8,
+    ) {
         let headers = &packet.headers;
         let is_smp = headers.lrh.vl == VL15;
         if !is_smp && headers.deth.qkey != self.context.get(QpContext::QKEY) {

@@ -48,6 +48,7 @@ impl Qp {
         if matches!(self.state(), QpState::Init | QpState::Error)
             || headers.bth.transport != transport
             || self.service() == ServiceType::Raw
+            || self.path().is_tunnel()
         {
             return;
         }
@@ -153,6 +154,10 @@ impl Hca {
     fn emit(&mut self, step: Step, (qpn, path): (u32, QpPath), packet: &Packet) -> Option<u8> {
         let loopback = match step {
             Step::Idle | Step::Local => return None,
+            Step::Sent { .. } if path.is_tunnel() => {
+                self.tunnel(qpn, packet);
+                return None;
+            }
             Step::Sent {
                 force_loopback: true,
             } => Loopback::Forced,
