@@ -65,6 +65,9 @@ enum Verb {
         what: Dump,
         /// Such as node0
         node: String,
+        /// Only the QPs, CQs or keys of this PCI function: 0 is the PF, and VFs count from 1
+        #[arg(long)]
+        function: Option<u8>,
     },
     /// Add, show or remove fault rules
     #[command(subcommand)]
@@ -136,7 +139,14 @@ impl Verb {
                 port,
                 up: state == LinkState::Up,
             }),
-            Self::Dump { what, node } => Fabric(Request::Dump { what, node }),
+            Self::Dump {
+                what,
+                function: Some(_),
+                ..
+            } if !matches!(what, Dump::Qp | Dump::Cq | Dump::Mr) => {
+                return Err("--function goes with qp, cq and mr".into());
+            }
+            Self::Dump { what, node, .. } => Fabric(Request::Dump { what, node }),
             Self::Rule(RuleVerb::Add { lines }) => Lab(lab::Request::RuleAdd {
                 text: rule_text(&lines)?,
             }),
@@ -197,10 +207,17 @@ fn parse_port(text: &str) -> Result<(String, u8)> {
 impl Query {
     /// Returns the exit status, and the text for stdout if that is 0, or else for stderr.
     fn ask(self, send: impl FnOnce(AnyRequest) -> Result<Reply>) -> Result<(u8, Vec<u8>)> {
-        let reply = self
+        let function = match self.verb {
+            Verb::Dump { function, .. } => function,
+            _ => None,
+        };
+        let mut reply = self
             .verb
             .request()
             .map_or_else(|cause| Ok(Reply::Error(cause)), send)?;
+        if let (Reply::Rows(rows), Some(function)) = (&mut reply, function) {
+            rows.retain(|row| row["function"] == function);
+        }
         Ok(match reply {
             Reply::Error(cause) => (BAD_USAGE, format!("hcasim: {cause}\n").into()),
             Reply::Rows(rows) if self.json => (0, format!("{}\n", Value::Array(rows)).into()),

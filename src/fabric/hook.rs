@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::Fabric;
 use super::cables::{Device, End};
+use crate::hca::Function;
 use crate::hca::hook::{Hook, Hooks, Kind, Subject, Verdict, Waiting};
 use crate::packet::Packet;
 
@@ -110,13 +111,13 @@ impl Fabric {
             Place::Leaving(from) => (from.node(), from.port, self.cables.other_end(from)),
             Place::Reaching(node, port) => (Some(node), port, Some(End::card(node, port))),
         };
+        let is_inbound = matches!(place, Place::Reaching(..));
+        let function = node.map_or(Function::PF, |node| {
+            self.cards[node].function_of_packet(run, is_inbound)
+        });
         for mut packet in run.split() {
-            let mut subject = Subject::of_packet(
-                &packet,
-                (node, port),
-                matches!(place, Place::Reaching(..)),
-                self.now,
-            );
+            let mut subject =
+                Subject::of_packet(&packet, (node, port, function), is_inbound, self.now);
             let verdict = self.wire.hooks.see(&mut subject);
             subject.edit_packet(&mut packet);
             let overtaken = self

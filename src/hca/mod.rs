@@ -89,6 +89,8 @@ pub struct Hca {
     /// The first half of a CQ doorbell, by UAR.
     cq_doorbells: FxHashMap<Uar, u32>,
     last_command: Duration,
+    /// Whose QP made the latest packet.
+    last_sender: Function,
     ports: [PortStatus; PORTS as usize],
     qps: QpTable,
     steering: Steering,
@@ -122,6 +124,7 @@ impl Hca {
             hcr: Hcr::default(),
             cq_doorbells: FxHashMap::default(),
             last_command: Duration::ZERO,
+            last_sender: Function::PF,
             ports: Default::default(),
             qps: QpTable::default(),
             steering: Steering::default(),

@@ -8,7 +8,7 @@ use crate::fabric::{Members, Partition, Policy, Request};
 use crate::hca::Dump;
 use crate::ib::attributes::{ClassPortInfo, PortInfo, PortState};
 use crate::ib::mad::{Class, Mad, Method, Status, smp};
-use crate::ib::sa::{self, McMemberRecord, PathRecord, SaHeader, join};
+use crate::ib::sa::{self, GuidInfoRecord, McMemberRecord, PathRecord, SaHeader, join};
 
 const SM: Lid = Lid(1);
 
@@ -444,4 +444,55 @@ fn the_sm_survives_any_answer_and_any_query() {
         answered > 200,
         "only {answered} queries got past the first checks"
     );
+}
+
+#[test]
+fn an_alias_guid_reaches_the_port_and_path_records() {
+    let subnet = Subnet::new(Policy::default());
+    let change = |node, method, lid, entry: u8, guid: u64| {
+        let mut record = GuidInfoRecord::default().with(GuidInfoRecord::LID, lid);
+        record.put(GuidInfoRecord::offset(entry), &guid.to_be_bytes());
+        let answer = subnet.ask::<GuidInfoRecord>(
+            node,
+            &query(method, sa::GUID_INFO_RECORD, 3 | 0x10 << entry, &record.0),
+        );
+        subnet.settle();
+        answer.map(|record| u64::from_be_bytes(record.part(GuidInfoRecord::offset(entry))))
+    };
+    let path_to = |guid| {
+        let asked = PathRecord::default()
+            .with(PathRecord::DGID_PREFIX, Gid::LINK_LOCAL_PREFIX)
+            .with(PathRecord::DGID_GUID, guid);
+        subnet
+            .path(2, Lid(0), 4, asked)
+            .map(|path| (path.get(PathRecord::DGID_GUID), path.get(PathRecord::DLID)))
+    };
+    let table = |index| subnet.hosts[0].card(|card| card.node()[1].gid(index).guid);
+    let (lid, taken) = (subnet.lid(0), subnet.hosts[1].gid(1).guid);
+    assert_eq!(
+        [(); 2].map(|()| change(0, Method::Set, lid, 1, 0xa1)),
+        [Ok(0xa1); 2]
+    );
+    let assigned = change(0, Method::Set, lid, 2, 0).unwrap();
+    assert!(assigned != 0 && [table(1), table(2)] == [0xa1, assigned]);
+    assert_eq!(path_to(0xa1), Ok((0xa1, lid)));
+
+    assert_eq!(
+        [
+            change(0, Method::Set, lid, 3, taken),
+            change(1, Method::Set, subnet.lid(1), 1, 0xa1)
+        ],
+        [Ok(0); 2]
+    );
+    assert_eq!(
+        [
+            change(1, Method::Set, lid, 3, 0xa3),
+            change(0, Method::Set, lid, 0, 0xa3)
+        ],
+        [Err(sa::REQUEST_INVALID); 2]
+    );
+    assert_eq!(change(0, Method::Delete, lid, 1, 0xa1), Ok(0));
+    assert_eq!((table(1), path_to(0xa1)), (0, Err(sa::NO_RECORDS)));
+    subnet.link("node0", 1, false);
+    assert_eq!(path_to(assigned), Err(sa::NO_RECORDS));
 }

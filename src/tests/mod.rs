@@ -21,6 +21,7 @@ mod protocol;
 mod routes;
 mod rules;
 mod scenario;
+mod sriov;
 mod srq;
 mod states;
 mod topology;

@@ -9,9 +9,11 @@ use super::{Hook, Kind, Part, Subject, Verdict, mads};
 use crate::hca::abi::{Cqe, Eqe, Hcr, Opcode, Status};
 use crate::hca::eq::EqId;
 use crate::hca::resources::Resources;
+
 use crate::hca::{Function, Hca, Injection};
 use crate::ib::Layout;
 use crate::ib::mad::Mad;
+use crate::packet::Packet;
 
 /// The most waiting subjects that go on in one turn.
 const RELEASES_PER_TURN: usize = 256;
@@ -202,6 +204,17 @@ impl Hca {
 
     pub(crate) fn release(&mut self, tag: u32) -> usize {
         self.res.waiting.release(tag, self.res.schedule.now)
+    }
+
+    /// On its way out, the packet must be the last that the card made.
+    pub(crate) fn function_of_packet(&mut self, packet: &Packet, is_inbound: bool) -> Function {
+        match is_inbound {
+            true => self
+                .qps
+                .get_mut(packet.headers.bth.dest_qp)
+                .map_or(Function::PF, |qp| qp.owner),
+            false => self.last_sender,
+        }
     }
 
     /// For the next turn, when no packet borrows from the card any more.

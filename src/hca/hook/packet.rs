@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::{Kind, Subject, mads};
+use crate::hca::Function;
 use crate::ib::layout::{codes, layout};
 use crate::ib::{
     AckSyndrome, Eth, Layout, Lid, Mac, Operation, PKey, Protocol, Psn, Trailer, Transport,
@@ -57,6 +58,8 @@ layout! {
         PACKET: Service = at(0);
         DIRECTION: Direction = at(1);
         PORT: u8 = at(2);
+        /// Whose QP sent it, or on its way in is named by it.
+        FUNCTION: u8 = at(3);
         LENGTH: u32 = at(4);
     }
 
@@ -118,6 +121,7 @@ pub(crate) const FIXED_FIELDS: &[&str] = &[
     "OPCODE",
     "ETHERTYPE",
     "ROCE_VERSION",
+    "FUNCTION",
 ];
 
 impl Kind {
@@ -137,7 +141,7 @@ impl Kind {
 impl Subject {
     pub(crate) fn of_packet(
         packet: &Packet,
-        (node, port): (Option<usize>, u8),
+        (node, port, function): (Option<usize>, u8, Function),
         is_inbound: bool,
         now: Duration,
     ) -> Self {
@@ -153,6 +157,7 @@ impl Subject {
             .with(PacketHead::PACKET, service)
             .with(PacketHead::DIRECTION, Direction(is_inbound.into()))
             .with(PacketHead::PORT, port)
+            .with(PacketHead::FUNCTION, function.0)
             .with(PacketHead::LENGTH, packet.payload.len());
         let mut subject = Self::new(Kind::of(packet), node, now, &head);
         match headers.eth {

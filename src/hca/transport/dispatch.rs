@@ -113,6 +113,7 @@ impl Hca {
         while *budget > 0 {
             let qp = self.qps.get_mut(*self.res.schedule.ready.front()?)?;
             let step = qp.step(&mut self.res, packet);
+            self.last_sender = qp.owner;
             let cost = match step {
                 Step::Sent { .. } | Step::Framed(_) => 1 + packet.payload.len() / BYTES_PER_UNIT,
                 Step::Idle | Step::Local => 1,
@@ -142,6 +143,7 @@ impl Hca {
         loop {
             let qp = self.qps.get_mut(self.res.schedule.acks.pop_front()?)?;
             qp.in_acks = false;
+            self.last_sender = qp.owner;
             let (step, sender) = (qp.send_ack(&self.res, packet), (qp.qpn, qp.path()));
             if let Some(port) = self.emit(step, sender, packet) {
                 return Some(port);

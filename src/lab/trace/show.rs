@@ -125,7 +125,7 @@ fn add(text: &mut String, key: &str, value: &Value, shows_zero: bool) {
         key.starts_with("log_") || key == "rules" || DECIMAL.iter().any(|end| key.ends_with(end));
     // Writing to a string cannot fail.
     let _ = match (value, value.as_u64()) {
-        _ if !shows_zero && (value == 0 || value == "0x0") => Ok(()),
+        _ if (!shows_zero || key == "function") && (value == 0 || value == "0x0") => Ok(()),
         (Value::Object(fields), _) => {
             let mut inner = String::new();
             fields

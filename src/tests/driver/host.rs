@@ -25,6 +25,9 @@ pub struct Host {
     pub rig: Rig,
     pub node: usize,
     pub ram: DmaSpace,
+    function: Function,
+    /// The PF's, which holds mailboxes and ICM.
+    master_ram: DmaSpace,
     state: Rc<State>,
 }
 
@@ -52,15 +55,21 @@ impl Host {
         let host = Self {
             rig: rig.clone(),
             node,
+            function: Function::PF,
+            master_ram: ram.clone(),
             ram,
             state: Rc::default(),
         };
-        host.card(|card| {
-            card.set_memory(Function::PF, host.ram.clone());
-            card.config_write(Function::PF, 0x04, &[0x06]);
-            card.config_write(Function::PF, 0x9f, &[0x80]);
-        });
+        host.plug_in();
         host
+    }
+
+    fn plug_in(&self) {
+        self.card(|card| {
+            card.set_memory(self.function, self.ram.clone());
+            card.config_write(self.function, 0x04, &[0x06]);
+            card.config_write(self.function, 0x9f, &[0x80]);
+        });
     }
 
     pub fn setup() -> InitHca {
@@ -104,15 +113,9 @@ impl Host {
         let mut setup = Self::setup();
         edit(&mut setup);
         self.give(Opcode::InitHca, 0, &setup).unwrap();
-        let (entries, mtt) = Entries::new(&self, Self::LOG_EQ_SIZE, setup.get(InitHca::LARGE_EQES));
-        let eq = EqContext::default()
-            .with(EqContext::LOG_SIZE, Self::LOG_EQ_SIZE)
-            .with(EqContext::VECTOR, Self::VECTOR)
-            .with(EqContext::MTT, mtt);
-        self.give(Opcode::Sw2HwEq, Self::EQN.into(), &eq).unwrap();
+        self.create_eq(setup.get(InitHca::LARGE_EQES));
         self.command(Opcode::MapEq, u64::MAX, Self::EQN.into(), 0)
             .unwrap();
-        self.state.eq.get_or_init(|| entries.into());
         self.command(Opcode::ConfSpecialQp, 0, SPECIAL_QPS, 0)
             .unwrap();
         for (number, slot) in (0..).zip(&self.state.special) {
@@ -135,12 +138,50 @@ impl Host {
         self
     }
 
+    fn create_eq(&self, is_large: bool) {
+        let (entries, mtt) = Entries::new(self, Self::LOG_EQ_SIZE, is_large);
+        let eq = EqContext::default()
+            .with(EqContext::LOG_SIZE, Self::LOG_EQ_SIZE)
+            .with(EqContext::VECTOR, Self::VECTOR)
+            .with(EqContext::MTT, mtt);
+        self.give(Opcode::Sw2HwEq, Self::EQN.into(), &eq).unwrap();
+        self.state.eq.get_or_init(|| entries.into());
+    }
+
+    pub fn enable_vfs(&self, count: u8) {
+        self.card(|card| {
+            card.config_write(Function::PF, 0x118, &[count]);
+            card.config_write(Function::PF, 0x110, &[0x09]);
+        });
+    }
+
+    /// VF 1, 2 or 3, in a guest of its own. Its commands are posted as the master would post them.
+    pub fn virtual_function(&self, number: u8) -> Self {
+        let ram = DmaSpace::anonymous(Self::RAM.try_into().unwrap()).unwrap();
+        let vf = Self {
+            ram,
+            function: Function(number),
+            state: Rc::default(),
+            ..self.clone()
+        };
+        vf.state.mtts.set(0x2_0000 * u64::from(number));
+        vf.state.numbers.set(0x100 * u32::from(number));
+        vf.plug_in();
+        vf.create_eq(true);
+        vf
+    }
+
     pub fn card<T>(&self, work: impl FnOnce(&mut Hca) -> T) -> T {
         work(self.rig.fabric().card_mut(self.node))
     }
 
     pub fn write(&self, bar: u8, offset: u64, data: &[u8]) {
-        self.card(|card| card.bar_write(Function::PF, bar, offset, data));
+        let function = if bar == 0 {
+            Function::PF
+        } else {
+            self.function
+        };
+        self.card(|card| card.bar_write(function, bar, offset, data));
     }
 
     pub fn read<const N: usize>(&self, offset: u64) -> [u8; N] {
@@ -186,9 +227,9 @@ impl Host {
 
     /// Fills the inbox, and returns its address.
     pub fn inbox<T: IntoBytes + Immutable + ?Sized>(&self, value: &T) -> u64 {
-        self.ram.write(INBOX, &[0; 4096]).unwrap();
-        self.ram.write(INBOX, value.as_bytes()).unwrap();
-        INBOX
+        self.master_ram.write(INBOX, &[0; 4096]).unwrap();
+        self.master_ram.write(INBOX, value.as_bytes()).unwrap();
+        INBOX | u64::from(self.function.0)
     }
 
     pub fn give<T: IntoBytes + Immutable + ?Sized>(
@@ -208,7 +249,7 @@ impl Host {
         op_modifier: u8,
     ) -> Result<T, Status> {
         self.command(opcode, INBOX, modifier, op_modifier)?;
-        Ok(self.ram.read_obj(OUTBOX).unwrap())
+        Ok(self.master_ram.read_obj(OUTBOX).unwrap())
     }
 
     pub fn diagnostic(&self, offset: usize) -> u32 {
@@ -241,7 +282,7 @@ impl Host {
     pub fn mtt(&self, pages: impl IntoIterator<Item = u64>) -> u64 {
         let (mtts, first) = (&self.state.mtts, self.state.mtts.get());
         for page in pages {
-            self.ram
+            self.master_ram
                 .write(
                     ICM + mtts.replace(mtts.get() + 8),
                     &(page | 1).to_be_bytes(),

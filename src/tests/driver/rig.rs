@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::*;
 use crate::fabric::{Fabric, Topology};
+use crate::hca::Profile;
 use crate::ib::attributes::{PortInfo, PortState, SwitchInfo};
 use crate::ib::mad::smp;
 
@@ -39,6 +40,10 @@ impl Rig {
     }
 
     pub fn up_with<const N: usize>(setup: fn(&mut InitHca)) -> (Self, [Host; N]) {
+        Self::up_as(&Profile::default(), setup)
+    }
+
+    pub fn up_as<const N: usize>(profile: &Profile, setup: fn(&mut InitHca)) -> (Self, [Host; N]) {
         let ports = || (0..N).flat_map(|node| [(node, 1), (node, 2)]);
         let cables = ports().map(|(node, port)| {
             format!("[{}] \"ca{node}\"[{port}]\n", Self::switch_port(node, port))
@@ -51,6 +56,7 @@ impl Rig {
             ),
             N,
         );
+        (0..N).for_each(|node| rig.fabric().card_mut(node).set_profile(profile));
         let hosts: [Host; N] = std::array::from_fn(|node| Host::new(&rig, node).probed(setup));
         rig.sleep(Self::TRAINING);
         let (sm, mut routes) = (&hosts[0], [255; 64]);
