@@ -18,6 +18,7 @@ mod real_card;
 mod serve;
 mod subnet;
 mod suite;
+mod sweep;
 mod trio;
 mod ulp;
 mod verbs;
@@ -39,6 +40,7 @@ fn main() -> std::process::ExitCode {
         command::tests,
         kernels::tests,
         serve::tests,
+        sweep::tests,
         capture::tests,
     ];
     suite::run(topics.iter().flat_map(|tests| tests()).collect())

@@ -70,6 +70,35 @@ fn bad_usage_gives_2_with_the_cause_and_the_cure() {
 }
 
 #[test]
+fn a_sweep_that_makes_no_sense_gives_2() {
+    let dir = TempDir::new().unwrap();
+    fs::write(dir.path().join("inline.toml"), "version = 1\nrule = []").unwrap();
+    for (args, word) in [
+        ("--shard 0/2", "K from 1 to N"),
+        ("--shard 3/2", "K from 1 to N"),
+        ("--shard 2", "K from 1 to N"),
+        ("--per-command 0", "`all`"),
+        ("--only NOP,SW2HW_QC", "did you mean `SW2HW_"),
+        ("--except FOO*", "unknown command"),
+        ("--status EXCEED_LIMIT", "did you mean `EXCEED_LIM`"),
+        ("--status ok", "from 1 to 0xff"),
+        ("--status 0x101", "from 1 to 0xff"),
+        ("--node 2", "the last node is node1"),
+        ("--junit absent/a.xml", "absent/a.xml"),
+        ("--out inline.toml", "inline.toml"),
+        ("--scenario inline.toml", "add a [[rule]]"),
+    ] {
+        let args = format!("sweep {args} -- true");
+        assert_ends(
+            &mut hcasim(&dir, &Vec::from_iter(args.split(' '))),
+            2,
+            &[word],
+        );
+    }
+    assert_ends(&mut hcasim(&dir, &["sweep"]), 2, &["<CMD>"]);
+}
+
+#[test]
 fn a_capture_that_cannot_be_made_gives_2() {
     let dir = TempDir::new().unwrap();
     let args = ["serve", "--dir", ".", "--capture", "absent/wire.pcapng"];

@@ -24,6 +24,7 @@ mod scenario;
 mod sriov;
 mod srq;
 mod states;
+mod sweep;
 mod topology;
 mod trace;
 mod transfers;

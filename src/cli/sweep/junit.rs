@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::report::{Entry, Report};
@@ -17,23 +17,32 @@ pub fn write(report: &Report, out: impl Write) -> Result<()> {
             .map(|line| ("left out", line.as_str())),
     );
     suite.add_test_cases(report.entries.iter().map(test_case));
-    suite.add_test_cases(
-        report.plan.cases[report.entries.len()..]
-            .iter()
-            .map(|case| {
-                let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
-                status.set_message("the sweep ended early");
-                TestCase::new(case.to_string(), status)
-            }),
-    );
+    let unreached = report.plan.cases[report.entries.len()..].iter();
+    suite.add_test_cases(unreached.map(|case| unrun(&case.to_string(), "the sweep ended early")));
     for case in &mut suite.test_cases {
         case.set_classname(format!("sweep.{}", report.status));
     }
+    write_suite(suite, out)
+}
+
+/// For a sweep that did not come as far as its cases.
+pub fn write_error(error: &anyhow::Error, out: impl Write) -> Result<()> {
+    let mut suite = TestSuite::new("sweep");
+    suite.add_test_case(unrun("clean", &format!("{error:#}")));
+    write_suite(suite, out)
+}
+
+fn write_suite(suite: TestSuite, out: impl Write) -> Result<()> {
     let mut file = quick_junit::Report::new("hcasim sweep");
-    Ok(file
-        .set_time(report.time)
-        .add_test_suite(suite)
-        .serialize(out)?)
+    file.add_test_suite(suite)
+        .serialize(out)
+        .context("cannot write the JUnit file")
+}
+
+fn unrun(name: &str, cause: &str) -> TestCase {
+    let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
+    status.set_message(cause);
+    TestCase::new(name, status)
 }
 
 fn test_case(entry: &Entry) -> TestCase {

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use clap::{Args, value_parser};
 use hcasim::fabric::Fabric;
-use hcasim::lab::sweep::{Failure, Plan, Recording, Selection};
+use hcasim::lab::sweep::{Failure, Plan, Selection};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::run::{Setup, prepare};
@@ -97,17 +97,15 @@ pub fn sweep(mut options: Options) -> Result<ExitCode> {
         let (fabric, lab, _) = options.setup.fabric.build();
         (fabric, lab)
     });
-    let (recording, clean_time) = match record(&mut sweeper, fabric, &evidence) {
-        Err(error) => return Ok(ExitCode::from(complain(&error))),
-        Ok(clean) => clean,
-    };
-    let plan = options.selection.plan(&recording);
-    if plan.cases.is_empty() && plan.elsewhere == 0 {
-        bail!(
-            "there is nothing to fail: CMD caused {} commands, and none is selected",
-            recording.total()
-        );
-    }
+    let (plan, commands, clean_time) =
+        match plan(&mut sweeper, fabric, &options.selection, &evidence) {
+            Ok(planned) => planned,
+            Err(error) => {
+                let status = complain(&error);
+                junit.map_or(Ok(()), |file| junit::write_error(&error, file))?;
+                return Ok(ExitCode::from(status));
+            }
+        };
     if options.list {
         let lines = plan.cases.iter().map(|case| format!("{case}\n"));
         io::stdout().write_all(String::from_iter(lines).as_bytes())?;
@@ -124,15 +122,14 @@ pub fn sweep(mut options: Options) -> Result<ExitCode> {
         plan,
         entries,
         status: options.status,
-        commands: recording.total(),
+        commands,
         clean_time,
         time: began.elapsed(),
         boots: sweeper.boots,
     };
-    if let Some(file) = junit {
-        junit::write(&report, file).context("cannot write the JUnit file")?;
-    }
-    write!(io::stdout(), "{report}")?;
+    let printed = write!(io::stdout(), "{report}");
+    junit.map_or(Ok(()), |file| junit::write(&report, file))?;
+    printed.context("cannot print the report")?;
     Ok(ExitCode::from(match failure {
         None | Some(CANNOT_RUN) if report.has_findings() => 1,
         status => status.unwrap_or(0),
@@ -147,24 +144,33 @@ fn complain(error: &anyhow::Error) -> u8 {
         .map_or(CANNOT_RUN, |Interrupted(signal)| 128 + signal)
 }
 
-fn record(
+/// Makes the clean run. Also returns its number of commands, and its time.
+fn plan(
     sweeper: &mut Sweeper,
     fabric: Fabric,
+    selection: &Selection,
     evidence: &Evidence,
-) -> Result<(Recording, Duration)> {
+) -> Result<(Plan, u64, Duration)> {
     log::info!("recording a run in which no command fails");
     let (recording, clean) = sweeper.record(fabric)?;
     let log = evidence.keep_log("clean", &clean.log)?;
     let problem = match (clean.verdict.findings.first(), clean.status) {
-        (None, Some(0)) => return Ok((recording, clean.time)),
-        (Some(finding), _) => finding.to_string(),
-        (None, Some(status)) => format!("CMD exits with {status}"),
-        (None, None) => "CMD does not reach its end".to_owned(),
+        (None, Some(0)) => None,
+        (Some(finding), _) => Some(finding.to_string()),
+        (None, Some(status)) => Some(format!("CMD exits with {status}")),
+        (None, None) => Some("CMD does not reach its end".to_owned()),
     };
-    bail!(
-        "the clean run must pass, but: {problem}; see {}",
-        log.display()
-    )
+    if let Some(problem) = problem {
+        bail!(
+            "the clean run must pass, but: {problem}; see {}",
+            log.display()
+        );
+    }
+    let (plan, commands) = (selection.plan(&recording), recording.total());
+    if plan.cases.is_empty() && plan.elsewhere == 0 {
+        bail!("there is nothing to fail: CMD caused {commands} commands, and none is selected");
+    }
+    Ok((plan, commands, clean.time))
 }
 
 fn run_cases(

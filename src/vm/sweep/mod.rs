@@ -141,7 +141,8 @@ impl<'a> Sweeper<'a> {
         rig.add_rule(case.rule(self.settings.status))?;
         let run = rig.run(Some(self.limit()), self.clean.state.as_ref())?;
         let fired = rig.remove_rule(case.to_string())?;
-        let verdict = Verdict::of(case, &run, &self.clean, self.settings.strict);
+        let frees = |node, kind: &str| case.frees(node, kind);
+        let verdict = Verdict::of(&run, &self.clean, self.settings.strict, &frees);
         let trial = Trial::new(verdict, fired, &run, &mut rig, &earlier);
         earlier.push(case.to_string());
         self.put_away(rig, &run, earlier, trial.verdict.findings.is_empty())?;

@@ -28,7 +28,7 @@ pub struct State {
     pub surveys: Vec<String>,
     pub objects: Census,
     /// Whether each port is active, and whether its cable is out.
-    links: Vec<(bool, bool)>,
+    pub links: Vec<(bool, bool)>,
 }
 
 /// What was seen of one run of the job.

@@ -1,0 +1,157 @@
+//! `hcasim sweep`: what it finds, what it keeps, and that its reproducers reproduce.
+
+use std::fs;
+use std::process::Command;
+
+use crate::harness::{Finished, Session, assert_has};
+use crate::kernels::debug::debug_kernel;
+use crate::suite::Test;
+
+const WORKLOAD: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/fixtures/workloads/load-ping-unload.sh"
+);
+const LEAK: &str = "node0-MOD_STAT_CFG-op0-skip0";
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        Test::alone(
+            "sweep::a_leak_of_the_stock_driver_is_found_and_reproduced",
+            stock_leak,
+        ),
+        Test::alone("sweep::each_way_that_a_case_can_end_is_told_apart", endings).full_only(),
+        Test::alone("sweep::a_clean_run_that_fails_gives_125", unclean).full_only(),
+        Test::alone("sweep::the_debug_kernel_is_swept_to_the_end", debug).full_only(),
+    ]
+}
+
+fn start(options: &str, more: &[&str], script: &str) -> Session {
+    let words = ["sweep", "--junit", "junit.xml"]
+        .into_iter()
+        .chain(options.split(' '));
+    // A reproducer must get these quotes right.
+    let command = ["--", "bash", "-c", "source './workload'"];
+    Session::start_with(
+        &[&Vec::from_iter(words), more, &command].concat(),
+        |command| {
+            fs::write(command.get_current_dir().unwrap().join("workload"), script).unwrap();
+        },
+    )
+}
+
+fn junit(session: &Session) -> String {
+    fs::read_to_string(session.dir().join("junit.xml")).unwrap()
+}
+
+/// What the report has under a case's name, without the indent.
+fn entry(report: &str, case: &str) -> String {
+    let (_, rest) = report.split_once(&format!("\n  {case}\n")).expect(report);
+    let own = rest.lines().map_while(|line| line.strip_prefix("    "));
+    Vec::from_iter(own).join("\n")
+}
+
+fn reproduce(session: &Session, report: &str, case: &str) -> Finished {
+    let entry = entry(report, case);
+    let (_, line) = entry.split_once("\nrun: ").expect(report);
+    let output = Command::new("sh")
+        .args(["-c", line])
+        .current_dir(session.dir())
+        .output()
+        .unwrap();
+    Finished {
+        status: output.status.code(),
+        stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+        stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+    }
+}
+
+/// `mlx4_init_fw` returns MOD_STAT_CFG's error without unmapping the firmware that it has started.
+fn stock_leak() {
+    let options = "-n 1 --no-load --timeout 300 --only QUERY_FW,MOD_STAT_CFG --per-command 1";
+    let mut session = start(options, &[], "modprobe mlx4_core; rmmod mlx4_core");
+    let Finished { stdout, stderr, .. } = session.finish().expect_status(1);
+    assert_has(&stderr, "[1/3] node0-QUERY_FW-op0-skip0: passed");
+    assert_has(&entry(&stdout, LEAK), "leak on node0: 1 firmware area more");
+    assert_has(&stdout, "1 of the 2 calls of node0-MOD_STAT_CFG-op2");
+    // One for the clean run and two cases, one to confirm the leak, and one after it.
+    assert_has(&stdout, "passed: 2; never fired: 0; findings: 1; boots: 3;");
+    assert_has(&junit(&session), r#"tests="3" skipped="0" failures="1""#);
+
+    let again = reproduce(&session, &stdout, LEAK);
+    assert_has(&again.stderr, &format!("({LEAK}) fired once"));
+    assert_has(&again.stdout, "firmware area  1");
+}
+
+/// Each new description is a SET_NODE, and so was the one that the boot wrote.
+const ENDINGS: &str = r#"
+    [ "$HCASIM_NODE" = 1 ] || exit 0
+    [ -e /run/used ] && used=yes
+    touch /run/used
+    for step in pass rarely oops hang never; do
+        [ $step = never ] && [ -e recorded ] && exit
+        echo $step >/sys/class/infiniband/mlx4_0/node_desc
+        hcasim-ctl --json rule list | grep -q '"fired": *1' || continue
+        case $step in
+        rarely) [ -z "$used" ] || echo '<4>WARNING: only in a used guest' >/dev/kmsg ;;
+        oops) echo c >/proc/sysrq-trigger ;;
+        hang) sleep infinity ;;
+        esac
+        exit 7
+    done
+    touch recorded"#;
+
+fn endings() {
+    let dir = tempfile::tempdir().unwrap();
+    let scenario = dir.path().join("scenario.toml");
+    fs::write(&scenario, "version = 1\nprofile = \"card.toml\"").unwrap();
+    fs::write(dir.path().join("card.toml"), "version = 1").unwrap();
+    let options = "--only SET_NODE --node 1 --per-command all --status BAD_OP --scenario";
+    let mut session = start(options, &[scenario.to_str().unwrap()], ENDINGS);
+    let Finished { stdout, stderr, .. } = session.finish().expect_status(1);
+
+    let case = |skip| format!("node1-SET_NODE-op0-skip{skip}");
+    assert_has(&stderr, &format!("{}: passed; CMD exited with 7", case(0)));
+    let rarely = entry(&stdout, &case(1));
+    assert_has(&rarely, "warning on node1: WARNING: only in a used guest");
+    assert_has(&rarely, "not reproduced alone");
+    let oops = entry(&stdout, &case(2));
+    assert!(
+        oops.starts_with("oops on node1: Kernel panic") && !oops.contains("not reproduced"),
+        "{oops}"
+    );
+    assert!(entry(&stdout, &case(3)).starts_with("hang on node1"));
+    let log = fs::read_to_string(session.dir().join(format!("hcasim-sweep/{}.log", case(3))));
+    assert_has(&log.unwrap(), "Show Blocked State");
+    assert_has(&stdout, &format!("never fired:\n  {}\n", case(4)));
+    assert_has(&junit(&session), r#"tests="5" skipped="1" failures="3""#);
+
+    let again = reproduce(&session, &stdout, &case(2)).expect_status(1);
+    assert_has(&again.stderr, "sysrq triggered crash");
+}
+
+fn unclean() {
+    let mut session = start("-n 1 --no-load", &[], "echo no good; exit 3");
+    assert_has(
+        &session.finish().expect_status(125).stderr,
+        "CMD exits with 3",
+    );
+    let log = fs::read_to_string(session.dir().join("hcasim-sweep/clean.log"));
+    assert_has(&log.unwrap(), "> no good\n");
+    assert_has(&junit(&session), r#"errors="1""#);
+}
+
+fn debug() {
+    let (tree, script) = (debug_kernel(), fs::read_to_string(WORKLOAD).unwrap());
+    let options = "-n 1 --no-load --per-command 2 --kernel";
+    let mut session = start(options, &[tree.to_str().unwrap()], &script);
+    // The harness has patience for a case, not for all of them.
+    let mut lines = 0;
+    while session.stdout().is_empty() {
+        let has_moved = || session.stderr().lines().count() > lines || !session.stdout().is_empty();
+        session.wait_until("the next case", has_moved);
+        lines = session.stderr().lines().count();
+    }
+    let report = session.finish().expect_status(1).stdout;
+    assert!(!report.contains("ended early"), "{report}");
+    assert_has(&entry(&report, LEAK), "firmware area");
+}
