@@ -1,7 +1,7 @@
 //! `--capture`, as Wireshark reads it.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::SystemTime;
 
@@ -32,6 +32,13 @@ pub fn tshark(capture: &Path, filter: &str, field: &str) -> Vec<String> {
     );
     let lines = String::from_utf8(output.stdout).unwrap();
     lines.lines().map(str::to_owned).collect()
+}
+
+/// Ends a fabric that was given `--capture wire.pcapng`, and returns that file.
+pub fn finish(cluster: &mut Cluster) -> PathBuf {
+    cluster.session.signal(Signal::SIGTERM);
+    cluster.session.finish().expect_status(143);
+    cluster.session.dir().join("wire.pcapng")
 }
 
 /// Cases, each with a display filter that some packet must pass.
@@ -99,8 +106,7 @@ fn every_kind() {
     );
     assert_eq!(writes.concat(), "677777778".repeat(5));
 
-    cluster.session.signal(Signal::SIGTERM);
-    cluster.session.finish().expect_status(143);
+    finish(&mut cluster);
     for (kind, filter) in KINDS {
         assert!(count(filter) > 0, "no {kind}");
     }

@@ -8,10 +8,10 @@ use crate::suite::Test;
 use crate::trio::fixture;
 use crate::ulp::{run_on_each, share_scripts};
 
-const ETHERNET: &[&str] = &["--link", "eth"];
+pub const ETHERNET: &[&str] = &["--link", "eth"];
 /// The driver makes a ring for each CPU, and takes flow rules only with device-managed steering.
 const STEERED: &[&str] = &["--link", "eth", "--cpus", "2", "--append", DEVICE_MANAGED];
-const DEVICE_MANAGED: &str = "mlx4_core.log_num_mgm_entry_size=-1";
+pub const DEVICE_MANAGED: &str = "mlx4_core.log_num_mgm_entry_size=-1";
 const MIXED: &[&str] = &["--link", "ib,eth"];
 const PING: &str = "ping -c 3 -i 0.2 -w 60";
 const PORT_TYPE: &str = "/sys/bus/pci/drivers/mlx4_core/*.0/mlx4_port";

@@ -15,12 +15,14 @@ mod probe;
 mod programs;
 mod pyverbs;
 mod real_card;
+mod roce;
 mod serve;
 mod subnet;
 mod suite;
 mod sweep;
 mod trio;
 mod ulp;
+mod uplink;
 mod verbs;
 
 fn main() -> std::process::ExitCode {
@@ -42,6 +44,8 @@ fn main() -> std::process::ExitCode {
         serve::tests,
         sweep::tests,
         capture::tests,
+        roce::tests,
+        uplink::tests,
     ];
     suite::run(topics.iter().flat_map(|tests| tests()).collect())
 }

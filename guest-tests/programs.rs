@@ -27,18 +27,8 @@ fn name(command: &str) -> String {
 
 /// Runs `server` on node 0 and, once `listener` prints something there, `client` on node 1.
 pub fn converse(cluster: &Cluster, server: &str, listener: &str, client: &str) -> [String; 2] {
-    let server = cluster.spawn(
-        0,
-        &format!(
-            "{server} &
-            until [[ $({listener}) ]]; do kill -0 $!; sleep 0.1; done
-            echo 'the server listens'
-            wait $!"
-        ),
-    );
-    server.wait_for_output("the server listens");
-    let client = cluster.run(1, client);
-    [server.succeed(), client]
+    let server = cluster.spawn_listener(0, server, listener);
+    server.succeed_with(cluster.spawn(1, client))
 }
 
 /// The RC and UD ones are in `verbs`.

@@ -5,6 +5,7 @@ use std::fs;
 
 use serde::Deserialize;
 
+use crate::ethernet::{DEVICE_MANAGED, ETHERNET};
 use crate::harness::Cluster;
 use crate::suite::Test;
 
@@ -29,16 +30,38 @@ const APPLICABLE: [&str; 13] = [
 /// later test. So each of its tests gets a process.
 const CRASHES_PYTHON: &str = "test_qpex";
 
+/// Of those, the ones where the link layer matters most. On Ethernet the rest are for `make test-full`.
+const QUICK_ON_ETHERNET: [&str; 3] = ["test_addr", "test_qp", "test_rdmacm"];
+
 pub fn tests() -> Vec<Test> {
-    let one_file = |file| {
-        Test::shared(format!("pyverbs::{file}"), move |cluster| {
-            check(cluster, |other| other == file);
-        })
-    };
-    let mut tests = Vec::from_iter(APPLICABLE.map(one_file));
-    let the_rest = |cluster: &Cluster| check(cluster, |file| !APPLICABLE.contains(&file));
-    tests.push(Test::shared("pyverbs::files_for_other_cards", the_rest).full_only());
+    let mut tests = Vec::new();
+    for link in [Link::Ib, Link::Eth] {
+        let test = |name: &str, wants_file: Box<dyn Fn(&str) -> bool + Send>| {
+            let body = move |cluster: &Cluster| check(cluster, link, wants_file);
+            match link {
+                Link::Ib => Test::shared(format!("pyverbs::{name}"), body),
+                Link::Eth => Test::shared(format!("pyverbs::roce_{name}"), body).options(ETHERNET),
+            }
+        };
+        for file in APPLICABLE {
+            let one = test(file, Box::new(move |other| other == file));
+            let is_quick = link == Link::Ib || QUICK_ON_ETHERNET.contains(&file);
+            tests.push(if is_quick { one } else { one.full_only() });
+        }
+        let the_rest = Box::new(|file: &str| !APPLICABLE.contains(&file));
+        // Among them is test_flow, whose rules need device-managed steering.
+        let the_rest =
+            test("files_for_other_cards", the_rest).options(&["--append", DEVICE_MANAGED]);
+        tests.push(the_rest.full_only());
+    }
     tests
+}
+
+#[derive(Clone, Copy, Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum Link {
+    Ib,
+    Eth,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
@@ -60,6 +83,8 @@ struct List {
 #[serde(deny_unknown_fields)]
 struct Expected {
     tests: Vec<String>,
+    /// If it holds for only one.
+    link: Option<Link>,
     kind: Kind,
     /// One of these is in unittest's verdict.
     messages: Vec<String>,
@@ -77,8 +102,9 @@ fn file_of(test: &str) -> &str {
     test.split_once('.').map_or(test, |(file, _)| file)
 }
 
-fn check(cluster: &Cluster, wants_file: impl Fn(&str) -> bool) {
-    let list: List = toml::from_str(include_str!("pyverbs-expected.toml")).unwrap();
+fn check(cluster: &Cluster, link: Link, wants_file: impl Fn(&str) -> bool) {
+    let mut list: List = toml::from_str(include_str!("pyverbs-expected.toml")).unwrap();
+    (list.expected).retain(|entry| entry.link.is_none_or(|own| own == link));
     let (tests, report) = run(cluster, &wants_file);
     let verdicts = verdicts(&report);
     let mut problems = Vec::new();

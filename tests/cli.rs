@@ -106,6 +106,22 @@ fn a_capture_that_cannot_be_made_gives_2() {
 }
 
 #[test]
+fn an_uplink_that_cannot_be_had_is_explained() {
+    let dir = TempDir::new().unwrap();
+    let long = format!("connect:{}", "x".repeat(200));
+    for (uplink, status, word) in [
+        ("eth0", 2, "tap:NAME"),
+        ("tap:", 2, "tap:NAME"),
+        ("tap:hcasim-absent", 125, "ip tuntap add"),
+        ("listen:absent/uplink", 125, "cannot listen"),
+        (&long, 125, "too long"),
+    ] {
+        let args = ["serve", "--dir", ".", "--uplink", uplink];
+        assert_ends(&mut hcasim(&dir, &args), status, &[word]);
+    }
+}
+
+#[test]
 fn a_kernel_or_a_build_that_is_none_gives_2() {
     let dir = TempDir::new().unwrap();
     fs::write(dir.path().join("bzImage"), "MZ").unwrap();

@@ -16,6 +16,11 @@ pub struct Cluster {
 impl Cluster {
     /// `options` are for `hcasim run --strict`. Returns when every node is ready.
     pub fn boot(nodes: usize, options: &[&str]) -> Self {
+        Self::boot_under(&[], nodes, options)
+    }
+
+    /// With a `launcher` as for [`Session::start_under`].
+    pub fn boot_under(launcher: &[String], nodes: usize, options: &[&str]) -> Self {
         let count = nodes.to_string();
         let script = include_str!("jobs.sh");
         let args = [
@@ -29,7 +34,7 @@ impl Cluster {
             &["--", "bash", "-c", script],
         ]
         .concat();
-        let session = Session::start_with(&args, |command| {
+        let session = Session::start_under(launcher, &args, |command| {
             for node in 0..nodes {
                 let queue = command
                     .get_current_dir()
@@ -78,14 +83,20 @@ impl Cluster {
     #[track_caller]
     pub fn pair(&self, command: &str) -> [String; 2] {
         let server = self.spawn_server(0, command);
-        let client = self.spawn(1, &format!("{command} node0"));
-        // The side that fails first may leave the other waiting for ever.
-        self.session.wait_until(&client.title, || {
-            client.status().is_some() || server.status().is_some_and(|status| status != 0)
-        });
-        let failed = |job: &Job<'_>| job.status().is_some_and(|status| status != 0);
-        assert!(!failed(&server) && !failed(&client), "{server}\n{client}");
-        [server.succeed(), client.succeed()]
+        server.succeed_with(self.spawn(1, &format!("{command} node0")))
+    }
+
+    /// Starts a server, and returns when `listener` prints something. There, `$!` is the server.
+    pub fn spawn_listener(&self, node: usize, server: &str, listener: &str) -> Job<'_> {
+        let script = format!(
+            "{server} &
+            until [[ $({listener}) ]]; do kill -0 $!; sleep 0.1; done
+            echo 'the server listens'
+            wait $!"
+        );
+        let job = self.spawn(node, &script);
+        job.wait_for_output("the server listens");
+        job
     }
 
     /// Reboots a node for the `count`th time, and waits until it is ready again.
@@ -148,6 +159,16 @@ impl Job<'_> {
             });
         assert_eq!(self.status(), Some(0), "{self}\n{}", self.session.stderr());
         self.output()
+    }
+
+    /// Demands that a server and its client both succeed, and returns what each printed.
+    #[track_caller]
+    pub fn succeed_with(self, client: Job<'_>) -> [String; 2] {
+        // The side that fails first may leave the other waiting for ever.
+        let failed = |job: &Job<'_>| job.status().is_some_and(|status| status != 0);
+        (client.session).wait_until(&client.title, || client.status().is_some() || failed(&self));
+        assert!(!failed(&self) && !failed(&client), "{self}\n{client}");
+        [self.succeed(), client.succeed()]
     }
 
     pub fn status(&self) -> Option<i32> {

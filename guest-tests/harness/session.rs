@@ -27,6 +27,15 @@ impl Session {
 
     /// `adjust` sees the command last.
     pub fn start_with(args: &[impl AsRef<OsStr>], adjust: impl FnOnce(&mut Command)) -> Self {
+        Self::start_under(&[], args, adjust)
+    }
+
+    /// `launcher` is a command, such as `env` or `nsenter`, that becomes hcasim.
+    pub fn start_under(
+        launcher: &[String],
+        args: &[impl AsRef<OsStr>],
+        adjust: impl FnOnce(&mut Command),
+    ) -> Self {
         let root = tempfile::Builder::new()
             .prefix("hcasim-test-")
             .tempdir()
@@ -37,7 +46,9 @@ impl Session {
             fs::create_dir_all(&path).unwrap();
             fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(mode)).unwrap();
         }
-        let mut command = Command::new(env!("CARGO_BIN_EXE_hcasim"));
+        let words = [launcher, &[env!("CARGO_BIN_EXE_hcasim").into()]].concat();
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]);
         command.args(args).current_dir(root.path().join(WORK));
         command
             .env("TMPDIR", root.path().join("tmp"))

@@ -6,6 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use hcasim::daemon::Uplink;
 use hcasim::fabric::{Fabric, Policy, Topology};
 use hcasim::hca::{Link, Profile};
 use hcasim::lab::trace::{Filter, Trace};
@@ -34,6 +35,14 @@ pub struct FabricOptions {
     /// The link layer of every port, or of each, as in ib,eth [default: the profile's, ib]
     #[arg(long, value_name = "TYPE", value_delimiter = ',', ignore_case = true)]
     link: Vec<Link>,
+
+    /// Join the Ethernet switch to a TAP device, or to a QEMU or another hcasim on a unix socket
+    #[arg(long, value_name = "tap:NAME|listen:PATH|connect:PATH")]
+    pub uplink: Option<Uplink>,
+
+    /// Tells this fabric's GUIDs, MACs and addresses (10.20.ID.x) from those beyond its uplink
+    #[arg(long, value_name = "ID", default_value_t = 0)]
+    pub host_id: u8,
 
     /// Which card to be: connectx3, connectx3-pro or a file [default: the scenario's, or connectx3]
     #[arg(long, value_name = "NAME|FILE")]
@@ -64,10 +73,11 @@ impl FabricOptions {
     pub fn build(&self) -> (Fabric, Lab, SubnetManager) {
         let nodes = self.nodes.into();
         let bad_count = |error| refuse(format_args!("invalid value for '-n <N>': {error}"));
-        let topology = match &self.topology {
+        let mut topology = match &self.topology {
             Some(path) => parse(path, &read(path), Topology::parse),
             None => Topology::star(nodes).unwrap_or_else(bad_count),
         };
+        topology.set_host_id(self.host_id);
         let scenario = self
             .scenario
             .as_ref()

@@ -170,6 +170,8 @@ pub fn prepare(options: &Setup, command: Vec<OsString>) -> Result<(Fabric, Guest
         subnet_manager,
         ports,
         socket_dir: options.dir.clone(),
+        uplink: options.fabric.uplink.clone(),
+        host_id: options.fabric.host_id,
         ctl: super::ctl::for_guest,
         lab,
         job,

@@ -33,7 +33,10 @@ pub fn serve(options: &Options) -> Result<ExitCode> {
     let dir = path::absolute(&options.dir)?;
     fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
-    let daemon = Daemon::with_lab(fabric, lab.clone(), &dir)?;
+    let mut daemon = Daemon::with_lab(fabric, lab.clone(), &dir)?;
+    if let Some(uplink) = &options.fabric.uplink {
+        daemon.open_uplink(uplink)?;
+    }
 
     for node in 0..options.fabric.nodes.into() {
         let arguments = card_arguments("1G", daemon.socket(node));

@@ -9,6 +9,7 @@ use super::latch::Latch;
 use super::mailbox::{Event, Inbox, Letter};
 use super::sched;
 use super::sleep::Sleeper;
+use super::uplink::Medium;
 use super::violations::ViolationLog;
 use crate::attach::vhost_user::{Link, ProtocolError};
 use crate::fabric::Fabric;
@@ -52,6 +53,7 @@ pub(super) struct Engine {
     fabric: Fabric,
     lab: Lab,
     guests: Vec<Guest>,
+    uplink: Option<Box<dyn Medium>>,
     inbox: Inbox,
     sleeper: Sleeper,
     start: Instant,
@@ -65,13 +67,15 @@ impl Engine {
             fabric,
             lab,
             guests: Vec::new(),
+            uplink: None,
             inbox,
             sleeper,
             start: Instant::now(),
         })
     }
 
-    /// Runs until told to stop. While there is work it makes no system call but to signal a guest.
+    /// Runs until told to stop. While there is work it makes no system call but to signal a guest,
+    /// and to work an uplink.
     pub fn run(mut self) -> Result<()> {
         if let Err(error) = sched::ask_for_short_slice() {
             log::debug!("cannot shorten the engine's time slice: {error}");
@@ -86,10 +90,14 @@ impl Engine {
                         let _ = done.send(());
                     }
                     Letter::Call(work) => work(&mut self.fabric),
+                    Letter::Uplink(medium) => {
+                        let uplink = self.uplink.insert(medium);
+                        uplink.start(&mut self.fabric, &mut self.sleeper)?;
+                    }
                     Letter::Stop => return Ok(()),
                 }
             }
-            let busy = self.turn();
+            let busy = self.turn()?;
             let now = self.start.elapsed();
             if busy {
                 spin_until = now + SPIN;
@@ -100,21 +108,28 @@ impl Engine {
     }
 
     /// One bounded turn for every guest and for the fabric. Returns whether more work is likely.
-    fn turn(&mut self) -> bool {
+    fn turn(&mut self) -> Result<bool> {
         let mut busy = false;
         let now = self.start.elapsed();
         self.fabric.set_time(now);
         for guest in &mut self.guests {
             busy |= guest.attempt(&mut self.fabric, Link::run_commands);
         }
+        // What the peer has sent comes before the timers that wait for it.
+        if let Some(uplink) = &mut self.uplink {
+            busy |= uplink.exchange(&mut self.fabric, &mut self.sleeper, now)?;
+        }
         busy |= self.fabric.advance(now);
+        if let Some(uplink) = &mut self.uplink {
+            busy |= uplink.exchange(&mut self.fabric, &mut self.sleeper, now)?;
+        }
         for guest in &mut self.guests {
             guest.attempt(&mut self.fabric, Link::send_interrupts);
             guest
                 .violations
                 .drain(self.fabric.card_mut(guest.node), &self.lab, now);
         }
-        busy
+        Ok(busy)
     }
 
     fn sleep(&mut self, now: Duration) -> Result<()> {
@@ -123,7 +138,9 @@ impl Engine {
             ready |= guest.attempt(&mut self.fabric, |link, _| link.ask_for_kicks());
         }
         if !ready {
-            self.sleeper.sleep(now, self.fabric.next_deadline())?;
+            let uplink = self.uplink.iter().filter_map(|it| it.next_deadline());
+            self.sleeper
+                .sleep(now, uplink.chain(self.fabric.next_deadline()).min())?;
         }
         for guest in &mut self.guests {
             guest.attempt(&mut self.fabric, |link, _| link.suppress_kicks());

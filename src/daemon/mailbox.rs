@@ -8,6 +8,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::latch::Latch;
+use super::uplink::Medium;
 use crate::attach::vhost_user::Change;
 use crate::fabric::Fabric;
 
@@ -28,6 +29,7 @@ pub(super) enum Letter {
         done: Sender<()>,
     },
     Call(Box<dyn FnOnce(&mut Fabric) + Send>),
+    Uplink(Box<dyn Medium>),
     Stop,
 }
 
@@ -75,6 +77,10 @@ impl Mailbox {
             drop(done.send(work(fabric)))
         })));
         wait.recv().map_err(stopped)
+    }
+
+    pub fn give_uplink(&self, medium: Box<dyn Medium>) {
+        self.post(Letter::Uplink(medium));
     }
 
     pub fn stop(&self) {

@@ -8,6 +8,7 @@ mod sched;
 mod sleep;
 mod socket;
 mod supervisor;
+mod uplink;
 mod violations;
 
 use std::fs::DirBuilder;
@@ -15,7 +16,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::fabric::Fabric;
 use crate::lab::Lab;
@@ -25,6 +26,7 @@ use latch::Latch;
 use mailbox::Mailbox;
 use socket::Socket;
 use supervisor::Supervisor;
+pub use uplink::Uplink;
 
 /// A running fabric. Dropping it stops it.
 ///
@@ -32,6 +34,7 @@ use supervisor::Supervisor;
 /// When that QEMU goes, its card powers off, and another may connect.
 pub struct Daemon {
     sockets: Vec<PathBuf>,
+    has_uplink: bool,
     stopping: Latch,
     mailbox: Mailbox,
     lab: Lab,
@@ -75,6 +78,7 @@ impl Daemon {
         })?;
         let mut daemon = Self {
             sockets: paths,
+            has_uplink: false,
             stopping,
             mailbox,
             lab,
@@ -97,6 +101,14 @@ impl Daemon {
             controller.serve(&control, &stopping)
         })?);
         Ok(daemon)
+    }
+
+    /// Joins the fabric's Ethernet switch to the outside. The switch has one such port.
+    pub fn open_uplink(&mut self, uplink: &Uplink) -> Result<()> {
+        ensure!(!self.has_uplink, "the fabric has an uplink already");
+        self.mailbox.give_uplink(uplink.open()?);
+        self.has_uplink = true;
+        Ok(())
     }
 
     /// A way to send requests without the control socket.

@@ -42,18 +42,27 @@ impl Sleeper {
 
     /// Wakes on each write to an eventfd. Watching edges saves reading it.
     pub fn watch(&mut self, fd: RawFd) -> Result<()> {
-        let edges = Events::new_raw(fd, EventSet::IN | EventSet::EDGE_TRIGGERED);
+        self.watch_for(fd, EventSet::IN)
+    }
+
+    /// Wakes also when a socket that was full has room.
+    pub fn watch_both_ways(&mut self, fd: RawFd) -> Result<()> {
+        self.watch_for(fd, EventSet::IN | EventSet::OUT)
+    }
+
+    fn watch_for(&mut self, fd: RawFd, events: EventSet) -> Result<()> {
+        let edges = Events::new_raw(fd, events | EventSet::EDGE_TRIGGERED);
         self.events
             .event_ops(self.wake)?
             .add(edges)
-            .context("cannot watch an eventfd")
+            .context("cannot watch a descriptor")
     }
 
     pub fn unwatch(&mut self, fd: RawFd) -> Result<()> {
         self.events
             .event_ops(self.wake)?
             .remove(Events::empty_raw(fd))
-            .context("cannot stop watching an eventfd")
+            .context("cannot stop watching a descriptor")
     }
 
     /// May return early.

@@ -79,6 +79,7 @@ impl Fabric {
             modelled,
             names,
             ethernet: Default::default(),
+            uplink: Default::default(),
             pulled: Default::default(),
             manager: None,
             stirred: Vec::new(),

@@ -3,24 +3,29 @@
 use rustc_hash::FxHashMap;
 
 use super::Fabric;
-use super::cables::{Device, End};
 use crate::hca::PORTS;
 use crate::ib::{Eth, Mac};
 use crate::packet::Packet;
 
 const MAX_STATIONS: usize = 1 << 14;
 
-/// Its ports go by what is at their cables' other ends.
+/// A port of the switch, by what is at its cable's other end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum SwitchPort {
+    Card(usize, u8),
+    Uplink,
+}
+
 #[derive(Default)]
 pub(super) struct EthernetSwitch {
     /// By address and VLAN ID.
-    stations: FxHashMap<(Mac, u16), End>,
+    stations: FxHashMap<(Mac, u16), SwitchPort>,
 }
 
 impl EthernetSwitch {
     /// Learns where the sender is, and returns where the receiver was last seen.
     #[inline]
-    fn look_up(&mut self, from: End, eth: &Eth) -> Option<End> {
+    fn look_up(&mut self, from: SwitchPort, eth: &Eth) -> Option<SwitchPort> {
         let vlan = eth.vlan.map_or(0, |tag| tag & 0xfff);
         if !eth.smac.is_multicast()
             && self.stations.insert((eth.smac, vlan), from).is_none()
@@ -36,33 +41,36 @@ impl EthernetSwitch {
 impl Fabric {
     /// Takes a frame that has left by `from` to its receiver, or else to every other port.
     #[inline]
-    pub(super) fn switch_frame(&mut self, from: End, eth: &Eth, packet: &Packet) {
-        match self.ethernet.look_up(from, eth) {
+    pub(super) fn switch_frame(&mut self, from: SwitchPort, packet: &Packet) {
+        let eth = packet.headers.eth.as_ref();
+        match eth.and_then(|eth| self.ethernet.look_up(from, eth)) {
             Some(to) if self.has_carrier(to) => self.leave_switch(from, to, packet),
-            _ => {
-                for node in 0..self.cards.len() {
-                    (1..=PORTS)
-                        .for_each(|port| self.leave_switch(from, End::card(node, port), packet));
-                }
+            _ => (0..self.cards.len())
+                .flat_map(|node| (1..=PORTS).map(move |port| SwitchPort::Card(node, port)))
+                .chain([SwitchPort::Uplink])
+                .for_each(|to| self.leave_switch(from, to, packet)),
+        }
+    }
+
+    #[inline]
+    fn has_carrier(&self, port: SwitchPort) -> bool {
+        match port {
+            SwitchPort::Card(node, port) => self.cards[node].has_carrier(port),
+            SwitchPort::Uplink => self.uplink.is_up,
+        }
+    }
+
+    #[inline]
+    fn leave_switch(&mut self, from: SwitchPort, to: SwitchPort, packet: &Packet) {
+        match (from, to) {
+            _ if to == from || !self.has_carrier(to) => {}
+            (_, SwitchPort::Card(node, port)) => {
+                // A frame from the uplink comes between turns.
+                self.cards[node].set_time(self.now);
+                self.arrive(node, port, packet);
             }
-        }
-    }
-
-    #[inline]
-    fn has_carrier(&self, end: End) -> bool {
-        match end.device {
-            Device::Card(node) => self.cards[node].has_carrier(end.port),
-            Device::Modelled(_) => false,
-        }
-    }
-
-    #[inline]
-    fn leave_switch(&mut self, from: End, to: End, packet: &Packet) {
-        if let Device::Card(node) = to.device
-            && to != from
-            && self.has_carrier(to)
-        {
-            self.arrive(node, to.port, packet);
+            (SwitchPort::Card(node, _), _) => self.uplink.push(node, packet, self.now),
+            (SwitchPort::Uplink, _) => {}
         }
     }
 }
@@ -74,7 +82,7 @@ mod tests {
 
     #[test]
     fn a_flood_of_addresses_neither_fills_the_memory_nor_ends_learning() {
-        let (mut switch, end) = (EthernetSwitch::default(), End::card(0, 1));
+        let (mut switch, end) = (EthernetSwitch::default(), SwitchPort::Card(0, 1));
         let mut learn = |number: u64| {
             let (dmac, smac, protocol) = (number.into(), number.into(), Protocol::RoceV1);
             let found = switch.look_up(

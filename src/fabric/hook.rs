@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::Fabric;
 use super::cables::{Device, End};
+use super::ethernet::SwitchPort;
 use crate::hca::Function;
 use crate::hca::hook::{Hook, Hooks, Kind, Subject, Verdict, Waiting};
 use crate::packet::Packet;
@@ -22,6 +23,8 @@ pub(crate) trait Tap: Send {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Place {
     Leaving(End),
+    /// Out of the uplink, whose peer is the sender.
+    Entering,
     Reaching(usize, u8),
 }
 
@@ -88,6 +91,15 @@ impl Fabric {
         }
     }
 
+    /// Takes a frame from the uplink's peer. A runt, and RoCE with a bad ICRC, go no further.
+    pub(crate) fn receive_from_uplink(&mut self, frame: &[u8]) {
+        match Packet::from_frame(frame) {
+            Some(packet) if self.wire.wants(&packet) => self.judge(Place::Entering, &packet),
+            Some(packet) => self.go_on(Place::Entering, &packet),
+            None => log::debug!("the uplink brought a runt, or RoCE with a bad ICRC"),
+        }
+    }
+
     /// Takes a packet that has come to a card's port.
     #[inline]
     pub(super) fn arrive(&mut self, node: usize, port: u8, packet: &Packet) {
@@ -99,16 +111,22 @@ impl Fabric {
 
     #[inline]
     fn put_on_wire(&mut self, from: End, packet: &Packet) {
-        for tap in &mut self.wire.taps {
-            tap.sent(self.now, from.node(), from.port, packet);
-        }
+        self.tap(from.node(), from.port, packet);
         self.carry(from, packet);
+    }
+
+    #[inline]
+    fn tap(&mut self, node: Option<usize>, port: u8, packet: &Packet) {
+        for tap in &mut self.wire.taps {
+            tap.sent(self.now, node, port, packet);
+        }
     }
 
     #[cold]
     fn judge(&mut self, place: Place, run: &Packet) {
         let (node, port, far_end) = match place {
             Place::Leaving(from) => (from.node(), from.port, self.cables.other_end(from)),
+            Place::Entering => (None, 0, None),
             Place::Reaching(node, port) => (Some(node), port, Some(End::card(node, port))),
         };
         let is_inbound = matches!(place, Place::Reaching(..));
@@ -167,6 +185,10 @@ impl Fabric {
     fn go_on(&mut self, place: Place, packet: &Packet) {
         match place {
             Place::Leaving(from) => self.put_on_wire(from, packet),
+            Place::Entering => {
+                self.tap(None, 0, packet);
+                self.switch_frame(SwitchPort::Uplink, packet);
+            }
             Place::Reaching(node, port) => self.cards[node].receive(port, packet),
         }
     }

@@ -14,6 +14,7 @@ mod hook;
 mod manager;
 mod modelled;
 mod topology;
+mod uplink;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -26,13 +27,14 @@ use crate::packet::Packet;
 pub use build::FabricError;
 use cables::{Cables, Device, End};
 pub use control::{ControlError, Request};
-use ethernet::EthernetSwitch;
+use ethernet::{EthernetSwitch, SwitchPort};
 pub(crate) use hook::Tap;
 use hook::Wire;
 use manager::SubnetManager;
 pub use manager::{Members, Partition, Policy};
 use modelled::Modelled;
 pub use topology::{Topology, TopologyError};
+use uplink::Uplink;
 
 /// What each card may do in a round: 64 small packets, or 256 KiB.
 const CARD_BUDGET: u32 = 64;
@@ -46,6 +48,7 @@ pub struct Fabric {
     names: Vec<(String, Device)>,
     cables: Cables,
     ethernet: EthernetSwitch,
+    uplink: Uplink,
     /// Both ends of each cable that is out.
     pulled: FxHashSet<End>,
     /// The built-in SM, and the switch that holds it.
@@ -119,17 +122,21 @@ impl Fabric {
             .chain(self.traps.first().map(|&(due, _)| due))
             .chain(manager)
             .chain(self.wire.next_deadline())
+            .chain(self.uplink.next_deadline())
             .min()
     }
 
     fn is_busy(&self) -> bool {
-        !self.stirred.is_empty() || self.cards.iter().any(Hca::is_busy)
+        let mut cards = self.cards.iter().enumerate();
+        !self.stirred.is_empty() || cards.any(|(node, card)| card.is_busy(self.uplink.pauses(node)))
     }
 
     fn round(&mut self, packet: &mut Packet) {
         for node in 0..self.cards.len() {
             let mut budget = CARD_BUDGET;
-            while let Some(port) = self.cards[node].transmit(&mut budget, packet) {
+            while !self.uplink.pauses(node)
+                && let Some(port) = self.cards[node].transmit(&mut budget, packet)
+            {
                 self.send(End::card(node, port), packet);
             }
         }
@@ -147,6 +154,7 @@ impl Fabric {
     }
 
     fn run_timers(&mut self) {
+        self.uplink.run_timer(self.now);
         self.send_what_is_due();
         for node in 0..self.cards.len() {
             self.cards[node].run_timers();
@@ -204,8 +212,8 @@ impl Fabric {
     /// Takes a packet that has left by `from` to wherever the forwarding tables lead.
     #[inline]
     fn carry(&mut self, from: End, packet: &Packet) {
-        if let Some(eth) = &packet.headers.eth {
-            return self.switch_frame(from, eth, packet);
+        if let (Some(_), Device::Card(node)) = (&packet.headers.eth, from.device) {
+            return self.switch_frame(SwitchPort::Card(node, from.port), packet);
         }
         self.exits.push(from);
         // With no loop in the tables, a packet crosses no cable twice.

@@ -22,6 +22,7 @@ mod qp;
 mod registers;
 mod resources;
 mod ring;
+mod roce;
 mod rq;
 mod schedule;
 mod signals;

@@ -80,6 +80,9 @@ impl Hca {
                 return Err(Status::BadParam);
             }
             self.res.eth[port].link = link;
+            // Ethernet has only the default partition, and no SM to undo what the last one did.
+            self.res.node[port].pkeys.fill(PKey(0));
+            self.res.node[port].pkeys[0] = PKey::DEFAULT;
             self.open_port(port, false);
         }
         Ok(())

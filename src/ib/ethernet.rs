@@ -4,6 +4,11 @@ use std::fmt;
 
 use super::layout::Value;
 
+/// RoCE v1's EtherType.
+pub const ROCE_V1: u16 = 0x8915;
+/// RoCE v2's UDP port.
+pub const ROCE_PORT: u16 = 4791;
+
 /// An Ethernet address, in wire order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Mac(pub [u8; 6]);

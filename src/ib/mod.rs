@@ -12,7 +12,7 @@ mod rate;
 pub mod sa;
 mod wire;
 
-pub use ethernet::{Eth, Mac, Protocol};
+pub use ethernet::{Eth, Mac, Protocol, ROCE_PORT, ROCE_V1};
 pub use headers::*;
 pub use ids::*;
 pub use layout::Layout;

@@ -109,13 +109,13 @@ fn a_datagram_with_no_receive_is_dropped_and_one_too_long_is_an_error() {
     );
 }
 
-const GROUP: Gid = Gid {
+pub const GROUP: Gid = Gid {
     prefix: 0xff12_401b_ffff_0000,
     guid: 1,
 };
 
 /// Puts the group at the end of a chain, as after a collision.
-fn attach(host: &Host, members: &[(&Qp, bool)]) {
+pub fn attach(host: &Host, members: &[(&Qp, bool)]) {
     let gid = [GROUP.prefix, GROUP.guid].map(u64::to_be_bytes);
     let hash = host
         .command(Opcode::MgidHash, host.inbox(&gid), 0, 0)

@@ -96,7 +96,7 @@ pub fn build(guests: &Guests, node: usize, drain_mark: &str) -> Result<File> {
     add(
         "overlay/etc/hosts",
         DATA,
-        network::hosts(guests.nodes).as_bytes(),
+        network::hosts(guests.host_id, guests.nodes).as_bytes(),
     )?;
     add(
         "overlay/etc/hostname",
@@ -179,7 +179,7 @@ fn config(guests: &Guests, node: usize, drain_mark: &str) -> String {
         nodes = guests.nodes,
         port = guests.ports[node],
         management = network::management_address(node),
-        ib = network::ib_address(node),
+        ib = network::ib_address(guests.host_id, node),
         load_driver = if guests.load_driver { "yes" } else { "no" },
         kmemleak = if guests.kmemleak { "yes" } else { "no" },
         mode = if guests.job.has_terminal(node) {

@@ -26,9 +26,9 @@ pub fn management_address(node: usize) -> Ipv4Addr {
     Ipv4Addr::new(10, 10, high, low)
 }
 
-pub fn ib_address(node: usize) -> Ipv4Addr {
-    let [high, low] = host_part(node);
-    Ipv4Addr::new(10, 20, high, low)
+/// A fabric has at most 254 guests.
+pub fn ib_address(host_id: u8, node: usize) -> Ipv4Addr {
+    Ipv4Addr::new(10, 20, host_id, host_part(node)[1])
 }
 
 pub fn mac_address(node: usize) -> String {
@@ -37,12 +37,12 @@ pub fn mac_address(node: usize) -> String {
 }
 
 /// The contents of `/etc/hosts`.
-pub fn hosts(nodes: usize) -> String {
+pub fn hosts(host_id: u8, nodes: usize) -> String {
     let lines = (0..nodes).map(|node| {
         format!(
             "{} node{node}\n{} node{node}-ib\n",
             management_address(node),
-            ib_address(node)
+            ib_address(host_id, node)
         )
     });
     format!(

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use anyhow::{Context, Result};
-use hcasim::daemon::Daemon;
+use hcasim::daemon::{Daemon, Uplink};
 use hcasim::fabric::Fabric;
 use hcasim::lab::Lab;
 use nix::fcntl::{OFlag, open};
@@ -64,6 +64,9 @@ pub struct Guests {
     pub subnet_manager: SubnetManager,
     /// The port that each node waits for, and puts its address on.
     pub ports: Vec<u8>,
+    pub uplink: Option<Uplink>,
+    /// The third byte of the addresses on the cards.
+    pub host_id: u8,
     pub socket_dir: Option<PathBuf>,
     pub ctl: CtlHandler,
     pub lab: Lab,
@@ -107,11 +110,14 @@ pub fn run(fabric: Fabric, guests: &Guests, logs: &Path) -> Result<Outcome> {
 /// at once, and not even SIGKILL leaves one behind.
 pub(super) fn start_daemon(fabric: Fabric, guests: &Guests) -> Result<(Daemon, Vec<OwnedFd>)> {
     let dir = tempfile::Builder::new().prefix("hcasim-").tempdir()?;
-    let daemon = Daemon::with_lab(
+    let mut daemon = Daemon::with_lab(
         fabric,
         guests.lab.clone(),
         guests.socket_dir.as_deref().unwrap_or(dir.path()),
     )?;
+    if let Some(uplink) = &guests.uplink {
+        daemon.open_uplink(uplink)?;
+    }
     let handle = |node| {
         open(
             daemon.socket(node),

@@ -1,6 +1,7 @@
 //! The daemon through its sockets, with no VM.
 
 mod frontend;
+mod uplink;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

@@ -51,6 +51,16 @@ impl Topology {
         resolve::resolve(syntax::records(text)?)
     }
 
+    /// Makes this the plan of one of several daemons that share an Ethernet network. Each `id`
+    /// changes the GUIDs' sixth byte in its own way, and so the MACs. 0 changes nothing.
+    pub fn set_host_id(&mut self, id: u8) {
+        for (_, node) in &mut self.nodes {
+            let guids = [&mut node.guid, &mut node.system_guid].into_iter();
+            (guids.chain(node.port_guids.values_mut()))
+                .for_each(|guid| *guid ^= u64::from(id) << 16);
+        }
+    }
+
     /// `cards` channel adapters, with port 1 of each on the switch `switch0`.
     pub fn star(cards: usize) -> Result<Self, FabricError> {
         let count = u8::try_from(cards)

@@ -4,7 +4,7 @@
 use open_enum::open_enum;
 
 use crate::ib::layout::{codes, layout, values};
-use crate::ib::{Layout, Lid, Psn};
+use crate::ib::{Layout, Lid, Mac, Psn};
 
 values!(MigrationState, MptStatus);
 
@@ -90,6 +90,8 @@ layout! {
         LOG_RQ_STRIDE: u8 = byte(0x09, 2, 0);
         LOG_SQ_SIZE: u8 = byte(0x0a, 6, 3);
         LOG_SQ_STRIDE: u8 = byte(0x0a, 2, 0);
+        /// 0 for v1.
+        ROCE_MODE: u8 = byte(0x0b, 7, 6);
         RESERVED_LKEY: bool = byte(0x0b, 4, 4);
         UAR: u32 = wide(0x0d, 3);
         LOCAL_QPN: u32 = wide(0x11, 3);
@@ -100,6 +102,8 @@ layout! {
         FAST_REGISTRATION: bool = word(0x70, 11, 11);
         NEXT_SEND_PSN: Psn = wide(0x79, 3);
         SEND_CQN: u32 = wide(0x7d, 3);
+        /// RoCE v2's source port.
+        ROCE_ENTROPY: u16 = at(0x80);
         LAST_ACKED_PSN: Psn = wide(0x89, 3);
         LOG_RESPONDER_READS: u8 = word(0x90, 23, 21);
         REMOTE_READ: bool = word(0x90, 15, 15);
@@ -125,12 +129,14 @@ layout! {
     /// `qp.h`, `struct mlx4_qp_path`.
     QpPath[0x2c] {
         FORCE_LOOPBACK: bool = byte(0x00, 7, 7);
+        TAGGED: bool = byte(0x00, 6, 6);
         /// Looped multicast is checked, and by its sender's counter.
         SOURCE_CHECK: bool = byte(0x00, 1, 1);
         CHECK_COUNTER: bool = byte(0x01, 7, 7);
         PKEY_INDEX: u8 = byte(0x03, 6, 0);
         COUNTER_INDEX: u8 = at(0x04);
         GRH: bool = byte(0x05, 7, 7);
+        /// On Ethernet, the source's index in the MAC table.
         PATH_BITS: u8 = byte(0x05, 6, 0);
         DLID: Lid = at(0x06);
         ACK_TIMEOUT: u8 = byte(0x08, 7, 3);
@@ -143,6 +149,9 @@ layout! {
         /// Counted from 0.
         PORT: u8 = byte(0x20, 6, 6);
         SL: u8 = byte(0x20, 5, 2);
+        PRIORITY: u16 = byte(0x20, 5, 3);
+        VLAN_INDEX: u8 = byte(0x21, 6, 0);
+        DMAC: Mac = wide(0x26, 6);
     }
 
     /// `mlx4.h`, `struct mlx4_eq_context`.

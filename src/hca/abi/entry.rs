@@ -1,8 +1,8 @@
 //! What the card writes into event and completion queues. Bit 7 of the last
 //! byte is the owner bit, which `Ring` looks after.
 
-use crate::ib::Lid;
 use crate::ib::layout::{codes, layout};
+use crate::ib::{Headers, Layout, Lid, Mac};
 
 codes! {
     /// `device.h`, `enum mlx4_event`.
@@ -92,6 +92,7 @@ layout! {
         /// The whole tag.
         VLAN: u16 = at(0x0c);
         SLID: Lid = at(0x0e);
+        SMAC: Mac = wide(0x0e, 6);
         TIMESTAMP_HIGH: u64 = wide(0x0c, 4);
         IP_OK: bool = word(0x10, 28, 28);
         UDP: bool = word(0x10, 27, 27);
@@ -107,6 +108,22 @@ layout! {
         TIMESTAMP_LOW: u64 = wide(0x1d, 2);
         IS_SEND: bool = byte(0x1f, 6, 6);
         OPCODE: u8 = byte(0x1f, 4, 0);
+    }
+}
+
+impl Cqe {
+    /// Says where on the link a received packet came from.
+    #[inline]
+    pub fn with_source(self, headers: &Headers) -> Self {
+        match &headers.eth {
+            Some(eth) => self
+                .with(Self::TAGGED, eth.vlan.is_some())
+                .with(Self::VLAN, eth.vlan.unwrap_or(0))
+                .with(Self::SMAC, eth.smac),
+            None => self
+                .with(Self::SL, headers.lrh.sl)
+                .with(Self::SLID, headers.lrh.slid),
+        }
     }
 }
 

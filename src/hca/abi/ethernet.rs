@@ -9,8 +9,10 @@ pub mod set_port {
     pub const RQP_CALC: u8 = 0x1;
     pub const MAC_TABLE: u8 = 0x2;
     pub const VLAN_TABLE: u8 = 0x3;
+    pub const GID_TABLE: u8 = 0x5;
     pub const PRIO2TC: u8 = 0x8;
     pub const SCHEDULER: u8 = 0x9;
+    pub const ROCE_ADDR: u8 = 0xd;
 }
 
 /// `mcg.c`, `__promisc_mode`.

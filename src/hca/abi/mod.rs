@@ -8,6 +8,7 @@ mod context;
 mod entry;
 mod ethernet;
 mod firmware;
+mod roce;
 mod wqe;
 
 pub use command::*;
@@ -15,4 +16,5 @@ pub use context::*;
 pub use entry::*;
 pub use ethernet::*;
 pub use firmware::*;
+pub use roce::*;
 pub use wqe::*;

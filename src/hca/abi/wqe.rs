@@ -1,7 +1,7 @@
 //! Segments of work queue entries: `qp.h`, `struct mlx4_wqe_*`.
 
-use crate::ib::Lid;
 use crate::ib::layout::{codes, layout};
+use crate::ib::{Lid, Mac};
 
 /// The size field holds 63 units of 16 bytes.
 pub const MAX_SEND_WQE: u16 = 1008;
@@ -57,6 +57,7 @@ layout! {
     /// Starts with `device.h`, `struct mlx4_av`.
     DatagramSegment[48] {
         FORCE_LOOPBACK: bool = byte(0, 7, 7);
+        TAGGED: bool = byte(0, 5, 5);
         PORT: u8 = byte(0, 1, 0);
         GRH: bool = byte(5, 7, 7);
         PATH_BITS: u8 = byte(5, 6, 0);
@@ -69,6 +70,9 @@ layout! {
         DGID_GUID: u64 = at(24);
         DEST_QP: u32 = wide(33, 3);
         QKEY: u32 = at(36);
+        /// The whole tag.
+        VLAN: u16 = at(40);
+        DMAC: Mac = wide(42, 6);
     }
 
     /// The header follows.

@@ -26,6 +26,7 @@ impl Hca {
             set_port::RQP_CALC => self.res.eth[port].rqp_calc = Some(self.inbox(command)?),
             set_port::MAC_TABLE => self.res.eth[port].macs = self.inbox(command)?,
             set_port::VLAN_TABLE => self.res.eth[port].vlans = self.inbox(command)?,
+            set_port::GID_TABLE | set_port::ROCE_ADDR => return self.set_gids(command, port),
             // Frames never queue, so there is nothing to schedule, and nothing to pause.
             set_port::PRIO2TC | set_port::SCHEDULER => {}
             _ => return Err(Status::BadParam),

@@ -5,6 +5,7 @@ mod lifecycle;
 mod objects;
 mod ports;
 mod query;
+mod roce;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -128,6 +129,7 @@ impl Hca {
             O::SetVlanFltr | O::SetMcastFltr | O::DumpEthStats => (P::Open, Self::ethernet_command),
             O::UpdateQp => (P::Open, Self::update_qp),
             O::AccessReg => (P::Open, Self::access_register),
+            O::ConfigDev => (P::Open, Self::config_dev),
             O::SetNode => (P::Open, Self::set_node),
             O::AccessMem | O::ArmCommChannel | O::GenEqe | O::InformFlrDone => {
                 (P::Open, Self::sriov_command)

@@ -20,7 +20,7 @@ pub(in crate::hca) enum Loopback {
 }
 
 /// The number and the path of the QP that a packet loops back from.
-type Sender = (u32, QpPath);
+pub(in crate::hca) type Sender = (u32, QpPath);
 
 impl Qp {
     /// The source check. QPs that share a counter are one interface, which does not hear its own multicast.
@@ -84,22 +84,29 @@ impl Hca {
         if !own.fits(packet) {
             own.statistics.too_long += u64::from(packet.count());
         } else if let Some(frame) = Frame::of(packet) {
-            self.steer(port, &frame, Passage::Received, sender);
-        } else {
-            self.mirror(port, packet, Passage::Taken);
+            // A raw QP can send RoCE too, as Soft-RoCE does through mlx4_en.
+            match frame.as_roce().filter(|roce| own.takes_roce(roce)) {
+                Some(roce) => self.receive_roce(port, &roce, sender),
+                None => self.steer(port, &frame, Passage::Received, sender),
+            }
+        } else if own.takes_roce(packet) {
             self.receive_roce(port, packet, sender);
+        } else {
+            self.steer_as_frames(port, packet, Passage::Received);
         }
     }
 
     /// Gives a RoCE packet to the transport.
     #[inline]
-    fn receive_roce(&mut self, port: u8, packet: &Packet, _sender: Option<Sender>) {
-        if packet
+    fn receive_roce(&mut self, port: u8, packet: &Packet, sender: Option<Sender>) {
+        self.mirror(port, packet, Passage::Taken);
+        match packet
             .headers
             .eth
-            .is_some_and(|eth| self.res.eth[port].mac_index(eth.dmac).is_some())
+            .is_some_and(|eth| eth.dmac.is_multicast())
         {
-            self.deliver(port, packet);
+            true => self.replicate(port, packet, sender),
+            false => self.deliver_to_qp(port, packet),
         }
     }
 

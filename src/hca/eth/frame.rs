@@ -1,7 +1,7 @@
 //! A frame that is not RoCE, looked into once for all who get it.
 
-use crate::hca::ip::Ip;
-use crate::ib::{Eth, Protocol};
+use crate::hca::ip::{Ip, UDP};
+use crate::ib::{Eth, Protocol, ROCE_PORT, ROCE_V1};
 use crate::packet::Packet;
 
 pub(in crate::hca) struct Frame<'a> {
@@ -35,6 +35,17 @@ impl<'a> Frame<'a> {
         let header = &mut buffer[..eth.header_bytes() as usize];
         eth.write(self.ether_type, header);
         header
+    }
+
+    /// The frame decoded, if it is RoCE with a good ICRC.
+    #[inline]
+    pub fn as_roce(&self) -> Option<Packet> {
+        let is_v2 =
+            |ip: &Ip| ip.protocol == Some(UDP) && ip.ports()[2..] == ROCE_PORT.to_be_bytes();
+        (self.ether_type == ROCE_V1 || self.ip.as_ref().is_some_and(is_v2)).then_some(())?;
+        let mut bytes = Vec::new();
+        self.packet.encode(&mut bytes);
+        Packet::from_frame(&bytes).filter(|packet| !packet.headers.is_plain_frame())
     }
 
     pub fn fcs(&self) -> [u8; 4] {

@@ -10,11 +10,11 @@ use std::ops::{Index, IndexMut};
 
 use serde_json::{Value, json};
 
-use super::abi::{MacEntry, RqpCalc, VlanEntry};
+use super::abi::{MacEntry, RoceAddress, RqpCalc, VlanEntry};
 use super::{Link, PORTS};
 use crate::ib::{Layout, Mac};
 use crate::packet::Packet;
-pub(super) use dispatch::Loopback;
+pub(super) use dispatch::{Loopback, Sender};
 pub(super) use frame::Frame;
 pub(super) use stats::Statistics;
 
@@ -34,6 +34,7 @@ pub(super) struct EthPort {
     pub longest_frame: u32,
     pub macs: [MacEntry; TABLE_SIZE],
     pub vlans: [VlanEntry; TABLE_SIZE],
+    pub gids: Vec<RoceAddress>,
     /// Given only if the driver has chosen A0 steering.
     pub rqp_calc: Option<RqpCalc>,
     pub statistics: Statistics,
@@ -47,6 +48,7 @@ impl EthPort {
             longest_frame: MAX_FRAME,
             macs: [MacEntry::default(); _],
             vlans: [VlanEntry::default(); _],
+            gids: Vec::new(),
             rqp_calc: None,
             statistics: Statistics::default(),
         }
@@ -90,6 +92,7 @@ impl EthPort {
             "longest_frame": self.longest_frame,
             "macs": Vec::from_iter(macs),
             "vlans": Vec::from_iter((0..=u8::MAX).filter_map(|index| self.vlan(index))),
+            "gids": Vec::from_iter(self.gids.iter().filter(|entry| entry.is_valid()).map(RoceAddress::describe)),
             "rcv_no_buffer": self.statistics.no_buffer,
             "rcv_too_long": self.statistics.too_long,
         })

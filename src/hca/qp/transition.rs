@@ -117,10 +117,14 @@ impl Qp {
                 }
                 self.context.take(given, C::LOG_MAX_MESSAGE);
                 self.context.take(given, C::REMOTE_QPN);
+                self.context.take(given, C::ROCE_MODE);
                 self.responder.start(given.get(C::NEXT_RECEIVE_PSN));
                 chosen |= optpar::PRIMARY_ADDR_PATH | optpar::SCHED_QUEUE;
             }
-            Opcode::Rtr2RtsQp => self.requester.start(given.get(C::NEXT_SEND_PSN)),
+            Opcode::Rtr2RtsQp => {
+                self.context.take(given, C::ROCE_ENTROPY);
+                self.requester.start(given.get(C::NEXT_SEND_PSN));
+            }
             _ => {}
         }
         merge(&mut self.context, given, chosen);

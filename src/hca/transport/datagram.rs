@@ -3,6 +3,7 @@
 use super::execute::Refusal;
 use super::wqe::{Lso, SendWqe};
 use super::{Step, offload};
+use crate::hca::Link;
 use crate::hca::abi::{
     ControlSegment, Cqe, DatagramSegment, InitHca, QpContext, QpPath, Syndrome, cqe_opcode,
 };
@@ -10,7 +11,7 @@ use crate::hca::counters::Diagnostic;
 use crate::hca::ip::Ip;
 use crate::hca::qp::Qp;
 use crate::hca::resources::Resources;
-use crate::ib::{Bth, Deth, Gid, Grh, Headers, Layout, Lrh, Mtu, Trailer, VL15};
+use crate::ib::{Bth, Deth, Gid, Grh, Headers, Layout, Lrh, Mtu, Trailer, Transport, VL15};
 use crate::packet::Packet;
 
 /// Every receive starts with room for a GRH, whether or not one came.
@@ -34,7 +35,10 @@ impl Qp {
             return Err(Syndrome::LocalQpOperation);
         }
         // The context always says 4096, so the port's MTU is the real limit.
-        packet.mtu = res.node[self.port()].mtu();
+        packet.mtu = match res.eth[self.port()].link {
+            Link::Eth => res.eth[self.port()].roce_mtu(),
+            Link::Ib => res.node[self.port()].mtu(),
+        };
         self.gather_packet(
             res,
             (wqe, lso),
@@ -43,33 +47,13 @@ impl Qp {
         )?
         .apply(&mut packet.payload, Ip::in_datagram);
 
-        let port = &res.node[self.port()];
-        let grh = address.get(A::GRH).then(|| {
-            let dgid = Gid {
-                prefix: address.get(A::DGID_PREFIX),
-                guid: address.get(A::DGID_GUID),
-            };
-            Grh::new(
-                port.gid(address.get(A::GID_INDEX)),
-                dgid,
-                address.get(A::TCLASS_FLOW_LABEL),
-                address.get(A::HOP_LIMIT),
-            )
-        });
         let qkey = Some(address.get(A::QKEY)).filter(|qkey| qkey & CONTROLLED_QKEY == 0);
         packet.headers = Headers {
-            lrh: Lrh {
-                vl: 0,
-                sl: address.get(A::SL),
-                dlid: address.get(A::DLID),
-                slid: port.lid(address.get(A::PATH_BITS)),
-            },
-            grh,
             bth: Bth {
                 first: true,
                 last: true,
                 solicited: wqe.control.get(ControlSegment::SOLICITED),
-                pkey: port.pkey(self.path().get(QpPath::PKEY_INDEX)),
+                pkey: res.node[self.port()].pkey(self.path().get(QpPath::PKEY_INDEX)),
                 dest_qp: address.get(A::DEST_QP),
                 psn: self.requester.send_psn,
                 ..Bth::default()
@@ -79,12 +63,44 @@ impl Qp {
                 src_qp: self.qpn,
             },
             trailer: wqe.trailer,
-            ..Headers::default()
+            ..self.route(res, address)
         };
         Ok(Step::Sent {
             force_loopback: address.get(A::FORCE_LOOPBACK)
                 || wqe.control.get(ControlSegment::FORCE_LOOPBACK),
         })
+    }
+
+    /// The headers that come before the BTH.
+    fn route(&self, res: &Resources, address: &DatagramSegment) -> Headers {
+        use DatagramSegment as A;
+        let dgid = Gid {
+            prefix: address.get(A::DGID_PREFIX),
+            guid: address.get(A::DGID_GUID),
+        };
+        let grh = |sgid| {
+            let class = address.get(A::TCLASS_FLOW_LABEL);
+            Grh::new(sgid, dgid, class, address.get(A::HOP_LIMIT))
+        };
+        let (port, ethernet) = (&res.node[self.port()], &res.eth[self.port()]);
+        let gid_index = address.get(A::GID_INDEX);
+        match ethernet.link {
+            Link::Eth => Headers {
+                eth: Some(self.ethernet_to(ethernet, address)),
+                grh: Some(grh(ethernet.gid(gid_index))),
+                ..Headers::default()
+            },
+            Link::Ib => Headers {
+                lrh: Lrh {
+                    vl: 0,
+                    sl: address.get(A::SL),
+                    dlid: address.get(A::DLID),
+                    slid: port.lid(address.get(A::PATH_BITS)),
+                },
+                grh: address.get(A::GRH).then(|| grh(port.gid(gid_index))),
+                ..Headers::default()
+            },
+        }
     }
 
     /// The driver has written every header (`build_mlx_header`), and a stand-in for the ICRC.
@@ -99,12 +115,18 @@ impl Qp {
             .checked_sub(ICRC_SIZE)
             .filter(|&len| len <= Mtu::MAX.bytes())
             .ok_or(Syndrome::LocalLength)?;
-        res.gather(&self.accessor(), 0, len, &mut packet.payload)?;
+        res.gather(&self.accessor(), 0, wqe.len, &mut packet.payload)?;
         let bytes = packet.payload.make_owned();
-        let (mut headers, payload) =
-            Headers::parse_datagram(bytes).ok_or(Syndrome::LocalQpOperation)?;
-        bytes.drain(..bytes.len() - payload.len());
-        if !wqe.control.get(ControlSegment::SOURCE_LID_GIVEN) {
+        let parsed = match res.eth[self.port()].link {
+            Link::Eth => Headers::parse_roce_unchecked(bytes)
+                .filter(|(headers, _)| headers.bth.transport == Transport::Ud),
+            Link::Ib => Headers::parse_datagram(&bytes[..len as usize]),
+        };
+        let (mut headers, payload) = parsed.ok_or(Syndrome::LocalQpOperation)?;
+        let start = (headers.route_bytes() + headers.transport_bytes(1) - ICRC_SIZE) as usize;
+        bytes.truncate(start + payload.len());
+        bytes.drain(..start);
+        if headers.eth.is_none() && !wqe.control.get(ControlSegment::SOURCE_LID_GIVEN) {
             let port = &res.node[self.port()];
             headers.lrh.slid = port.lid(port.path_bits(headers.lrh.slid));
         }
@@ -150,9 +172,10 @@ impl Qp {
                 },
             )
             .with(Cqe::SOURCE_QPN, headers.deth.src_qp)
-            .with(Cqe::SL, headers.lrh.sl)
-            .with(Cqe::SLID, headers.lrh.slid);
+            .with_source(headers);
+        // On Ethernet, the source's MAC is where the checksums' status would be.
         if res.setup.get(InitHca::IPOIB_CHECKSUM)
+            && headers.eth.is_none()
             && let Some(ip) = Ip::in_datagram(&packet.payload)
         {
             offload::verify_checksums(&packet.payload, &ip, &mut cqe);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Step;
 use crate::hca::Hca;
 use crate::hca::abi::{QpPath, QpState, ServiceType};
-use crate::hca::eth::Loopback;
+use crate::hca::eth::{Loopback, Sender};
 use crate::hca::qp::Qp;
 use crate::hca::resources::Resources;
 use crate::hca::schedule::Sleeper;
@@ -91,8 +91,9 @@ impl Hca {
         self.res.schedule.now = now;
     }
 
-    pub(crate) fn is_busy(&self) -> bool {
-        !self.res.schedule.ready.is_empty() || !self.res.schedule.acks.is_empty()
+    /// A card that is paused sends only acknowledgements.
+    pub(crate) fn is_busy(&self, is_paused: bool) -> bool {
+        !is_paused && !self.res.schedule.ready.is_empty() || !self.res.schedule.acks.is_empty()
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Duration> {
@@ -153,7 +154,7 @@ impl Hca {
 
     /// Loops a packet back, or lets it out, or for multicast both.
     #[inline]
-    fn emit(&mut self, step: Step, (qpn, path): (u32, QpPath), packet: &Packet) -> Option<u8> {
+    fn emit(&mut self, step: Step, (qpn, path): Sender, packet: &Packet) -> Option<u8> {
         let loopback = match step {
             Step::Idle | Step::Local => return None,
             Step::Sent { .. } if path.is_tunnel() => {
@@ -177,7 +178,7 @@ impl Hca {
         }
         let force_loopback = loopback == Loopback::Forced;
         if dlid.is_multicast() {
-            self.replicate(port, packet, Some(qpn));
+            self.replicate(port, packet, Some((qpn, path)));
         } else if force_loopback || self.res.node[port].has_lid(dlid) {
             self.deliver(port, packet);
             return None;
@@ -204,20 +205,23 @@ impl Hca {
 
     #[inline]
     pub(in crate::hca) fn deliver(&mut self, port: u8, packet: &Packet) {
-        let headers = &packet.headers;
-        if headers
-            .grh
-            .is_some_and(|grh| !self.res.node[port].has_gid(grh.dgid()))
-        {
-            return;
+        let grh = packet.headers.grh;
+        if grh.is_none_or(|grh| self.res.node[port].has_gid(grh.dgid())) {
+            self.deliver_to_qp(port, packet);
         }
+    }
+
+    /// Takes a packet whose addresses are the port's.
+    #[inline]
+    pub(in crate::hca) fn deliver_to_qp(&mut self, port: u8, packet: &Packet) {
+        let headers = &packet.headers;
         let qp = match (headers.bth.dest_qp, headers.lrh.vl == VL15) {
             (number @ 0, true) | (number @ 1, false) => self.qps.special(number, port),
             (0, _) | (_, true) => None,
             (qpn, _) => self
                 .qps
                 .get_mut(qpn)
-                .filter(|qp| qp.service() != ServiceType::Mlx),
+                .filter(|qp| !matches!(qp.service(), ServiceType::Mlx | ServiceType::Raw)),
         };
         if let Some(qp) = qp {
             qp.deliver(&mut self.res, port, packet);
@@ -225,7 +229,8 @@ impl Hca {
     }
 
     /// Gives a multicast packet to each member. `sender` is the QP that sent it, if it is ours.
-    fn replicate(&mut self, port: u8, packet: &Packet, sender: Option<u32>) {
+    pub(in crate::hca) fn replicate(&mut self, port: u8, packet: &Packet, sender: Option<Sender>) {
+        let (sender, source) = sender.unzip();
         let headers = &packet.headers;
         let Some(grh) = headers
             .grh
@@ -251,6 +256,7 @@ impl Hca {
                 .qps
                 .get_mut(member.qpn)
                 .filter(|qp| qp.service() == ServiceType::Ud)
+                && source.is_none_or(|path| !qp.refuses_multicast_from(&path))
             {
                 qp.deliver(&mut self.res, port, packet);
             }

@@ -274,8 +274,7 @@ impl Qp {
             .with(Cqe::IMMEDIATE, immediate)
             .with(Cqe::BYTE_COUNT, len)
             .with(Cqe::SOURCE_QPN, self.context.get(QpContext::REMOTE_QPN))
-            .with(Cqe::SL, headers.lrh.sl)
-            .with(Cqe::SLID, headers.lrh.slid);
+            .with_source(headers);
         self.complete_receive(res, cqe, headers.bth.solicited);
         Ok(())
     }

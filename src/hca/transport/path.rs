@@ -1,5 +1,6 @@
 //! A connected QP's path: addressing what it sends, and checking what it gets.
 
+use crate::hca::Link;
 use crate::hca::abi::{EventType, MigrationState, QpContext, QpPath};
 use crate::hca::qp::Qp;
 use crate::hca::resources::Resources;
@@ -17,28 +18,36 @@ impl Qp {
         packet: &mut Packet,
     ) {
         let (path, port) = (self.path(), &res.node[self.port()]);
-        let grh = path.get(QpPath::GRH).then(|| {
-            let dgid = Gid {
-                prefix: path.get(QpPath::DGID_PREFIX),
-                guid: path.get(QpPath::DGID_GUID),
-            };
-            let sgid = port.gid(path.get(QpPath::GID_INDEX));
-            Grh::new(
-                sgid,
-                dgid,
-                path.get(QpPath::TCLASS_FLOW_LABEL),
-                path.get(QpPath::HOP_LIMIT),
-            )
-        });
-        let slid = port.lid(path.get(QpPath::PATH_BITS));
+        let dgid = Gid {
+            prefix: path.get(QpPath::DGID_PREFIX),
+            guid: path.get(QpPath::DGID_GUID),
+        };
+        let grh = |sgid| {
+            let class = path.get(QpPath::TCLASS_FLOW_LABEL);
+            Grh::new(sgid, dgid, class, path.get(QpPath::HOP_LIMIT))
+        };
+        let (ethernet, gid_index) = (&res.eth[self.port()], path.get(QpPath::GID_INDEX));
+        let (eth, lrh, grh) = match ethernet.link {
+            Link::Eth => (
+                Some(self.ethernet_to_peer(ethernet)),
+                Lrh::default(),
+                Some(grh(ethernet.gid(gid_index))),
+            ),
+            Link::Ib => (
+                None,
+                Lrh {
+                    vl: 0,
+                    sl: path.get(QpPath::SL),
+                    dlid: path.get(QpPath::DLID),
+                    slid: port.lid(path.get(QpPath::PATH_BITS)),
+                },
+                path.get(QpPath::GRH).then(|| grh(port.gid(gid_index))),
+            ),
+        };
         packet.mtu = self.mtu();
         packet.headers = Headers {
-            lrh: Lrh {
-                vl: 0,
-                sl: path.get(QpPath::SL),
-                dlid: path.get(QpPath::DLID),
-                slid,
-            },
+            eth,
+            lrh,
             grh,
             bth: Bth {
                 transport: self.transport(),

@@ -7,16 +7,16 @@ use zerocopy::FromBytes;
 use super::crc::{self, Network};
 use super::{ICRC_BYTES, decode};
 use crate::ib::layout::layout;
-use crate::ib::{Eth, Gid, Grh, Headers, Layout, Mac, Mtu, Operation, Protocol};
+use crate::ib::{
+    Eth, Gid, Grh, Headers, Layout, Mac, Mtu, Operation, Protocol, ROCE_PORT, ROCE_V1,
+};
 
 const VLAN: u16 = 0x8100;
-const ROCE_V1: u16 = 0x8915;
 const IPV4: u16 = 0x0800;
 const IPV6: u16 = 0x86dd;
 /// Next headers.
 const BTH: u8 = 0x1b;
 const UDP: u8 = 17;
-const ROCE_PORT: u16 = 4791;
 const UDP_BYTES: u32 = 8;
 const IPV4_BYTES: u32 = 20;
 /// Version 4, with no options.
@@ -128,6 +128,14 @@ impl Headers {
         };
         (crc::invariant(roce.network, roce.transport) == roce.icrc)
             .then(|| roce.decode().unwrap_or((plain, bytes)))
+    }
+
+    /// Decodes a RoCE frame whose ICRC is yet to be filled in, as one that a driver has built.
+    pub(crate) fn parse_roce_unchecked(frame: &[u8]) -> Option<(Self, &[u8])> {
+        let (eth, bytes) = Eth::parse(frame)?;
+        let (mut headers, payload) = Roce::parse(eth, bytes)?.decode()?;
+        headers.verbatim = None;
+        Some((headers, payload))
     }
 }
 

@@ -24,7 +24,14 @@ pub fn ethernet_frame(dmac: Mac, source: u64, ether_type: u16, payload: &[u8]) -
 impl Rig {
     /// `N` probed cards with both ports on the Ethernet switch.
     pub fn ethernet<const N: usize>(setup: fn(&mut InitHca)) -> (Self, [Host; N]) {
-        let (rig, mut profile) = (Self::of(Fabric::star(N).unwrap()), Profile::default());
+        Self::ethernet_with(Profile::default(), setup)
+    }
+
+    pub fn ethernet_with<const N: usize>(
+        mut profile: Profile,
+        setup: fn(&mut InitHca),
+    ) -> (Self, [Host; N]) {
+        let rig = Self::of(Fabric::star(N).unwrap());
         profile.set_links(&[Link::Eth]).unwrap();
         let hosts = std::array::from_fn(|node| {
             rig.fabric().card_mut(node).set_profile(&profile);

@@ -6,6 +6,7 @@ mod memory;
 mod qp;
 mod queues;
 mod rig;
+mod roce;
 mod wire;
 mod work;
 
@@ -17,6 +18,7 @@ pub use memory::{Mr, Sge, pattern};
 pub use qp::{Edit, QKEY, Qp, edit_path, pair, pair_on};
 pub use queues::{Cq, Srq, outcome};
 pub use rig::Rig;
+pub use roce::{Form, Station};
 pub use wire::split;
 pub use work::Wr;
 
