@@ -6,8 +6,10 @@ mod capture;
 mod command;
 mod diags;
 mod ethernet;
+mod faults;
 mod harness;
 mod kernels;
+mod known_bugs;
 mod lifecycle;
 mod multicast;
 mod partitions;
@@ -39,8 +41,10 @@ fn main() -> std::process::ExitCode {
         multicast::tests,
         partitions::tests,
         lifecycle::tests,
+        faults::tests,
         command::tests,
         kernels::tests,
+        known_bugs::tests,
         serve::tests,
         sweep::tests,
         capture::tests,

@@ -1,0 +1,49 @@
+//! Rules for commands. Reading a port's `rate` costs a MAD_IFC for PortInfo.
+
+pub const FAIL: &str = r#"
+    1 rule 'command = "SW2HW_CQ"' 'status = "EXCEED_LIM"' skip=1 times=1
+    0 create_cq 2
+    1 create_cq
+    1 create_cq => Cannot allocate memory
+    1 create_cq
+    1 logged 'command 0x16 failed: fw status = 0x8'
+
+    # The driver hears the same both times, but only the second command has run.
+    0 rule 'command = "2ERR_QP"' 'status = "INTERNAL_ERR"'
+    0 modify_to_error; query_qp => Input/output error; RTS
+    1 rule "command = '2ERR_QP', modifier = $qp" 'status = "INTERNAL_ERR", at = "after"'
+    1 modify_to_error; query_qp => Input/output error; ERR
+"#;
+
+pub const LATE: &str = r#"
+    1 rule 'command = "SW2HW_SRQ"' 'delay = "1s"'
+    1 is_slow create_srq
+
+    1 rules clear; rule 'command = "MAD_IFC", attribute = "PortInfo"' 'hold = true' 'name = "rate"'
+    1 start cat $port/rate; eventually awaits_firmware; eventually fired
+    # Another command overtakes it.
+    1 query_qp; awaits_firmware => RTS
+    1 rules clear rate; finish => 56 Gb/sec (4X FDR)
+"#;
+
+pub const NEVER: &str = r#"
+    1 rule 'command = "SW2HW_SRQ"' 'never = true' times=1
+    1 create_srq => Input/output error
+    1 logged 'command 0x35 timed out'
+    1 event => local catastrophic error
+    1 eventually logged 'mlx4_restart_one was ended, ret=0'; hcasim-wait-port
+"#;
+
+pub const SET: &str = r#"
+    1 rule 'command = "MAD_IFC", attribute = "PortInfo"' 'set = { link_width_active = 1 }'
+    1 cat $port/rate => 14 Gb/sec (1X FDR)
+    1 rules clear; cat $port/rate => 56 Gb/sec (4X FDR)
+"#;
+
+/// The answer to the query tells whether the QP failed before it or after.
+pub const RAISE: &str = r#"
+    0 rule 'command = "QUERY_QP"' 'raise = "qp_fatal"' times=1
+    0 query_qp; event => ERR; local work queue catastrophic error
+    1 rule 'command = "QUERY_QP"' 'raise = "qp_fatal", at = "after"' times=1
+    1 query_qp; event; query_qp => RTS; local work queue catastrophic error; ERR
+"#;

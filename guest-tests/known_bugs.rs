@@ -1,0 +1,76 @@
+//! The reproducers in `fixtures/scenarios`, on each side of their fixes.
+
+use std::path::Path;
+
+use crate::harness::{Finished, Session, assert_has};
+use crate::suite::Test;
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        Test::alone("known_bugs::srq_event_too_early", srq_event).full_only(),
+        Test::alone("known_bugs::unknown_gid", unknown_gid).full_only(),
+        Test::alone("known_bugs::lost_port_info", lost_port_info),
+        Test::alone("known_bugs::partition_not_first", partition_not_first),
+        Test::alone("known_bugs::fatal_error_while_unloading", unloading),
+    ]
+}
+
+/// Runs `NAME.sh` under `NAME.toml`, with `rest` behind it on the shell's line.
+fn reproduce(name: &str, options: &[&str], rest: &str) -> Finished {
+    let (scenario, script) = (format!("{name}.toml"), format!("./{name}.sh {rest}"));
+    let args = [
+        &["run", "--scenario", &scenario],
+        options,
+        &["--", "bash", "-c", &script],
+    ];
+    Session::start_with(&args.concat(), |command| {
+        command.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/scenarios"));
+    })
+    .finish()
+}
+
+fn srq_event() {
+    let on = |kernel| reproduce("srq-event-too-early", &["-n", "1", "--kernel", kernel], "");
+    let faulty = on("6.12.100").expect_status(1).stderr;
+    assert_has(&faulty, "BUG: kernel NULL pointer dereference");
+    assert_has(&faulty, "mlx4_srq_event");
+    let fixed = on("6.12.122").expect_status(0).stdout;
+    assert_eq!(fixed.matches("bogus SRQ").count(), 1, "{fixed}");
+}
+
+fn unknown_gid() {
+    let on = |kernel| reproduce("unknown-gid", &["--kernel", kernel], "");
+    let faulty = on("node0=6.12.95").expect_status(1).stdout;
+    assert_has(&faulty, "RDMA_CM_EVENT_UNREACHABLE, error -110");
+    let fixed = on("node0=6.12.122").expect_status(0).stdout;
+    assert_has(&fixed, "RDMA_CM_EVENT_REJECTED, error 12");
+}
+
+/// With no fix at hand, the same guests then show that the script can succeed.
+fn lost_port_info() {
+    let rest = "; echo first $?; ((HCASIM_NODE)) || hcasim-ctl rule clear; ./lost-port-info.sh";
+    let run = reproduce("lost-port-info", &[], rest).expect_status(0);
+    assert_has(&run.stdout, "[node0] first 1");
+    assert_has(
+        &(run.stdout + &run.stderr),
+        "Cache invalid: cannot find port",
+    );
+}
+
+/// The second rule does to the answer what the fix would.
+fn partition_not_first() {
+    let rest = r#"; echo first $?
+        ((HCASIM_NODE)) || hcasim-ctl rule add 'then = { set = { pkey = 0x8001 } }' \
+            'when = { mad = 0x32, method = "GetResp", pkey = 0x7fff }'
+        ./partition-not-first.sh 120000"#;
+    let output = reproduce("partition-not-first", &[], rest)
+        .expect_status(0)
+        .stdout;
+    assert_has(&output, "1 packets transmitted, 0 received");
+    assert_has(&output, "[node1] first 1");
+}
+
+fn unloading() {
+    let run = reproduce("fatal-error-while-unloading", &["-n", "1"], "");
+    assert_has(&run.expect_status(0).stdout, "reset successfully");
+}
