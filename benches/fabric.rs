@@ -1,7 +1,7 @@
 //! `make bench`: the fabric's speed between two guests, beside the host's `memcpy`.
 
 mod figures;
-#[allow(dead_code, reason = "the guest tests use the rest")]
+#[allow(dead_code, unused_imports, reason = "the guest tests use the rest")]
 #[path = "../guest-tests/harness/mod.rs"]
 mod harness;
 

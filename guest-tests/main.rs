@@ -19,6 +19,7 @@ mod pyverbs;
 mod real_card;
 mod roce;
 mod serve;
+mod sriov;
 mod subnet;
 mod suite;
 mod sweep;
@@ -40,6 +41,7 @@ fn main() -> std::process::ExitCode {
         diags::tests,
         multicast::tests,
         partitions::tests,
+        sriov::tests,
         lifecycle::tests,
         faults::tests,
         command::tests,

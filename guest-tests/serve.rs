@@ -16,34 +16,28 @@ pub fn tests() -> Vec<Test> {
             printed_arguments,
         ),
         Test::alone("serve::unshared_memory_is_explained", unshared_memory),
+        Test::alone("serve::a_vf_has_a_socket_of_its_own", virtual_functions),
     ]
 }
 
-/// Returns the server, and the arguments that it printed for node 1.
-fn serve() -> (Session, String) {
-    let session = Session::start(&["serve", "--dir", "s"]);
-    session.wait_until("the arguments", || {
-        session.stdout().matches('\n').count() == 2
-    });
-    let arguments = session
-        .stdout()
-        .split_once("node1: ")
-        .unwrap()
-        .1
-        .trim_end()
-        .to_owned();
-    (session, arguments)
+/// Returns the server, and the arguments that it printed for `name`.
+fn serve(options: &[&str], name: &str) -> (Session, String) {
+    let session = Session::start(&[&["serve", "--dir", "s"], options].concat());
+    session.wait_until("the arguments", || session.stderr().contains("Ctrl-C"));
+    let printed = session.stdout();
+    let (_, rest) = printed.split_once(&format!("{name}: ")).unwrap();
+    (session, rest.lines().next().unwrap().to_owned())
 }
 
-/// Starts QEMU from a shell, as a user would, and has it list its PCI devices and quit.
-fn list_devices(arguments: &str) -> Finished {
+/// Starts QEMU from a shell, as a user would, and has it answer a monitor command and quit.
+fn ask_qemu(arguments: &str, command: &str) -> Finished {
     let qemu = Session::start(&["prepare"])
         .finish()
         .expect_status(0)
         .stdout;
     let script = format!(r#"exec "$0" -nodefaults -display none -S -monitor stdio {arguments}"#);
     let (commands, mut typist) = std::io::pipe().unwrap();
-    typist.write_all(b"info pci\nquit\n").unwrap();
+    writeln!(typist, "{command}\nquit").unwrap();
     let mut shell = Command::new("sh");
     shell
         .args(["-c", &script, qemu.trim_end()])
@@ -57,10 +51,10 @@ fn list_devices(arguments: &str) -> Finished {
 }
 
 fn printed_arguments() {
-    let (mut server, arguments) = serve();
+    let (mut server, arguments) = serve(&[], "node1");
     for _connection in 0..2 {
         assert_has(
-            &list_devices(&arguments).expect_status(0).stdout,
+            &ask_qemu(&arguments, "info pci").expect_status(0).stdout,
             "15b3:1003",
         );
     }
@@ -69,10 +63,20 @@ fn printed_arguments() {
     assert_eq!(fs::read_dir(server.dir().join("s")).unwrap().count(), 0);
 }
 
+fn virtual_functions() {
+    for (name, id) in [("node1", "15b3:1003"), ("node1-vf63", "15b3:1004")] {
+        let (_server, arguments) = serve(&["--vfs", "63"], name);
+        // No firmware has numbered the bus behind the root port, so `info pci` stops there.
+        let listed = ask_qemu(&arguments, "info qtree").expect_status(0);
+        assert_has(&listed.stdout, &format!("pci id {id}"));
+        assert_eq!(listed.stderr, "");
+    }
+}
+
 fn unshared_memory() {
-    let (_server, arguments) = serve();
+    let (_server, arguments) = serve(&[], "node1");
     let card_only = &arguments[arguments.find("-chardev").unwrap()..];
-    let complaint = list_devices(&format!("-machine q35 {card_only}"))
+    let complaint = ask_qemu(&format!("-machine q35 {card_only}"), "info pci")
         .expect_status(1)
         .stderr;
     assert_has(&complaint, "shared");

@@ -2,7 +2,8 @@
  * A PCI Express endpoint that a vhost-user backend implements
  *
  * The backend's config space says what the device is. QEMU runs the parts that
- * tie it into the machine: the header with its BARs, MSI-X and the INTx pin.
+ * tie it into the machine: the header with its BARs, MSI-X, the INTx pin, and
+ * the virtual functions that an SR-IOV capability describes.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -40,10 +41,18 @@ typedef const void ClassData;
 typedef void ClassData;
 #endif
 
-#define TYPE_VHOST_USER_PCIDEV "vhost-user-pcidev"
-OBJECT_DECLARE_SIMPLE_TYPE(Pcidev, VHOST_USER_PCIDEV)
+#define TYPE_PCIDEV_PF "vhost-user-pcidev"
+#define TYPE_PCIDEV_VF "vhost-user-pcidev-vf"
+#define TYPE_PCIDEV    "vhost-user-pcidev-function"
+OBJECT_DECLARE_SIMPLE_TYPE(Pcidev, PCIDEV)
 
 #define BARS PCI_ROM_SLOT
+
+/* What sizing a BAR tells. The size is 0 where there is no BAR. */
+typedef struct PcidevBarShape {
+    uint8_t type;
+    uint64_t size;
+} PcidevBarShape;
 
 typedef struct PcidevBar {
     Pcidev *dev;
@@ -54,20 +63,35 @@ typedef struct PcidevBar {
 struct Pcidev {
     PCIDevice parent_obj;
 
-    CharFrontend chardev;
+    /* The PF's, which its VFs share. */
     PcidevLink *link;
+    /* In messages: 0 for the PF, and from 1 up for its VFs. */
+    uint16_t function;
     PcidevBar bars[BARS];
     MemoryRegion *msix_table_bar;
     MemoryRegion *msix_pba_bar;
     /* The config byte that holds Initiate FLR, or 0 if there is none. */
     uint32_t flr_byte;
     bool intx_asserted;
+
+    /* Only in a VF: a reference, which keeps the link valid. */
+    Object *pf;
+
+    /* Only in the PF. */
+    CharFrontend chardev;
+    PcidevBarShape vf_bars[BARS];
     Error *migration_blocker;
 };
 
+static uint64_t backend_call(Pcidev *s, PcidevMsg msg)
+{
+    msg.function = s->function;
+    return pcidev_link_call(s->link, msg);
+}
+
 static uint32_t backend_config_read(Pcidev *s, uint32_t addr, int size)
 {
-    return pcidev_link_call(s->link, (PcidevMsg) {
+    return backend_call(s, (PcidevMsg) {
         .op = PCIDEV_OP_CFG_READ, .addr = addr, .size = size,
     }) & MAKE_64BIT_MASK(0, size * 8);
 }
@@ -76,7 +100,7 @@ static uint32_t backend_config_read(Pcidev *s, uint32_t addr, int size)
 static void backend_config_write(Pcidev *s, uint32_t addr, uint32_t value,
                                  int size)
 {
-    pcidev_link_call(s->link, (PcidevMsg) {
+    backend_call(s, (PcidevMsg) {
         .op = PCIDEV_OP_CFG_WRITE, .addr = addr, .size = size, .data = value,
     });
 }
@@ -95,14 +119,16 @@ static void set_intx(Pcidev *s, bool asserted)
 
 static void on_interrupt(void *opaque, PcidevMsg msg)
 {
-    Pcidev *s = opaque;
-    PCIDevice *pci = &s->parent_obj;
+    PCIDevice *pci = opaque;
 
-    if (msg.function != 0) {
+    if (msg.function) {
+        pci = pcie_sriov_get_vf_at_index(pci, msg.function - 1);
+    }
+    if (!pci) {
         return;
     }
     if (msg.op == PCIDEV_OP_INT) {
-        set_intx(s, msg.data);
+        set_intx(PCIDEV(pci), msg.data);
     } else if (msg.op == PCIDEV_OP_MSI && msix_enabled(pci) &&
                msg.addr < msix_nr_vectors_allocated(pci)) {
         msix_notify(pci, msg.addr);
@@ -124,7 +150,7 @@ static const PcidevLinkOps link_ops = {
 static uint64_t bar_read(void *opaque, hwaddr addr, unsigned size)
 {
     PcidevBar *bar = opaque;
-    uint64_t value = pcidev_link_call(bar->dev->link, (PcidevMsg) {
+    uint64_t value = backend_call(bar->dev, (PcidevMsg) {
         .op = PCIDEV_OP_MMIO_READ, .bar = bar->index, .addr = addr,
         .size = size,
     });
@@ -139,7 +165,7 @@ static void bar_write(void *opaque, hwaddr addr, uint64_t value, unsigned size)
     PcidevBar *bar = opaque;
     PcidevMsg msg = {
         .op = PCIDEV_OP_MMIO_WRITE, .bar = bar->index, .addr = addr,
-        .size = size, .data = value,
+        .size = size, .data = value, .function = bar->dev->function,
     };
 
     if (!bar->dev->intx_asserted) {
@@ -164,7 +190,7 @@ static const MemoryRegionOps bar_ops = {
 
 static uint32_t pcidev_config_read(PCIDevice *pci, uint32_t addr, int size)
 {
-    Pcidev *s = VHOST_USER_PCIDEV(pci);
+    Pcidev *s = PCIDEV(pci);
     bool local = addr < PCI_CONFIG_HEADER_SIZE ||
                  (msix_present(pci) &&
                   ranges_overlap(addr, size, pci->msix_cap,
@@ -179,7 +205,7 @@ static uint32_t pcidev_config_read(PCIDevice *pci, uint32_t addr, int size)
 static void pcidev_config_write(PCIDevice *pci, uint32_t addr, uint32_t value,
                                 int size)
 {
-    Pcidev *s = VHOST_USER_PCIDEV(pci);
+    Pcidev *s = PCIDEV(pci);
 
     pci_default_write_config(pci, addr, value, size);
     backend_config_write(s, addr, value, size);
@@ -191,9 +217,9 @@ static void pcidev_config_write(PCIDevice *pci, uint32_t addr, uint32_t value,
 
 static void pcidev_reset(Object *obj, ResetType type)
 {
-    Pcidev *s = VHOST_USER_PCIDEV(obj);
+    Pcidev *s = PCIDEV(obj);
 
-    pcidev_link_call(s->link, (PcidevMsg) { .op = PCIDEV_OP_RESET });
+    backend_call(s, (PcidevMsg) { .op = PCIDEV_OP_RESET });
     /* Nothing raised before the reset may arrive after it. */
     pcidev_link_poll_interrupts(s->link);
     set_intx(s, false);
@@ -219,10 +245,28 @@ static uint8_t find_capability(const uint8_t *config, uint8_t id)
     return 0;
 }
 
-/* Sizes a BAR register as firmware does. */
-static uint32_t probe_bar(Pcidev *s, int index)
+static uint16_t find_extended_capability(Pcidev *s, uint16_t id)
 {
-    uint32_t addr = PCI_BASE_ADDRESS_0 + index * 4;
+    uint16_t at = PCI_CONFIG_SPACE_SIZE;
+
+    /* The bound ends a list that loops. */
+    for (int i = 0; i < PCIE_CONFIG_SPACE_SIZE / 4; i++) {
+        uint32_t header = backend_config_read(s, at, 4);
+
+        if (PCI_EXT_CAP_ID(header) == id) {
+            return at;
+        }
+        at = PCI_EXT_CAP_NEXT(header);
+        if (at < PCI_CONFIG_SPACE_SIZE) {
+            break;
+        }
+    }
+    return 0;
+}
+
+/* Sizes a BAR register as firmware does. */
+static uint32_t probe_register(Pcidev *s, uint32_t addr)
+{
     uint32_t value;
 
     backend_config_write(s, addr, UINT32_MAX, 4);
@@ -231,37 +275,50 @@ static uint32_t probe_bar(Pcidev *s, int index)
     return value;
 }
 
-static bool add_bars(Pcidev *s, Error **errp)
+/* Sizes the six BAR registers from `base` on. `shapes` starts out zeroed. */
+static bool probe_bars(Pcidev *s, uint32_t base, PcidevBarShape *shapes,
+                       Error **errp)
 {
     for (int i = 0; i < BARS; i++) {
-        PcidevBar *bar = &s->bars[i];
-        uint32_t low = probe_bar(s, i);
+        uint32_t addr = base + i * 4;
+        uint32_t low = probe_register(s, addr);
         uint32_t high = UINT32_MAX;
         uint8_t type = low & ~PCI_BASE_ADDRESS_MEM_MASK;
         bool wide = type & PCI_BASE_ADDRESS_MEM_TYPE_64;
-        uint8_t index = i;
+        PcidevBarShape *shape = &shapes[i];
         uint64_t size;
 
         if (!low) {
             continue;
         }
         if (wide) {
-            high = ++i < BARS ? probe_bar(s, i) : 0;
+            high = ++i < BARS ? probe_register(s, addr + 4) : 0;
         }
         size = -deposit64(low - type, 32, 32, high);
         if (type & PCI_BASE_ADDRESS_SPACE_IO || !is_power_of_2(size) ||
             (!wide && size > INT32_MAX)) {
-            error_setg(errp, "the backend's BAR %d is not a valid memory BAR",
-                       index);
+            error_setg(errp, "the backend's BAR at config offset 0x%x is not "
+                       "a valid memory BAR", addr);
             return false;
         }
-        bar->dev = s;
-        bar->index = index;
-        memory_region_init_io(&bar->region, OBJECT(s), &bar_ops, bar,
-                              "vhost-user-pcidev-bar", size);
-        pci_register_bar(&s->parent_obj, index, type, &bar->region);
+        *shape = (PcidevBarShape) { .type = type, .size = size };
     }
     return true;
+}
+
+static void add_bars(Pcidev *s, const PcidevBarShape *shapes)
+{
+    for (int i = 0; i < BARS; i++) {
+        PcidevBar *bar = &s->bars[i];
+
+        if (shapes[i].size) {
+            bar->dev = s;
+            bar->index = i;
+            memory_region_init_io(&bar->region, OBJECT(s), &bar_ops, bar,
+                                  "vhost-user-pcidev-bar", shapes[i].size);
+            pci_register_bar(&s->parent_obj, i, shapes[i].type, &bar->region);
+        }
+    }
 }
 
 static bool add_msix(Pcidev *s, const uint8_t *config, Error **errp)
@@ -298,7 +355,8 @@ static bool add_msix(Pcidev *s, const uint8_t *config, Error **errp)
     return true;
 }
 
-static bool learn_device(Pcidev *s, Error **errp)
+static bool learn_function(Pcidev *s, const PcidevBarShape *shapes,
+                           Error **errp)
 {
     PCIDevice *pci = &s->parent_obj;
     uint8_t config[PCI_CONFIG_SPACE_SIZE];
@@ -313,7 +371,8 @@ static bool learn_device(Pcidev *s, Error **errp)
         error_setg(errp, "the backend's config space is not an endpoint's");
         return false;
     }
-    if (!add_bars(s, errp) || !add_msix(s, config, errp)) {
+    add_bars(s, shapes);
+    if (!add_msix(s, config, errp)) {
         return false;
     }
 
@@ -329,21 +388,112 @@ static bool learn_device(Pcidev *s, Error **errp)
     return true;
 }
 
+/*
+ * The guest reads the backend's extended capabilities. QEMU's own copy only
+ * follows the guest's writes, to know which VFs exist and where their BARs are.
+ */
+static bool learn_vfs(Pcidev *s, Error **errp)
+{
+    PCIDevice *pci = &s->parent_obj;
+    uint16_t cap = find_extended_capability(s, PCI_EXT_CAP_ID_SRIOV);
+    uint16_t total, offset, stride;
+
+    if (!cap) {
+        return true;
+    }
+    /* QEMU's reset of the capability writes a word past its end. */
+    if (cap + PCI_EXT_CAP_SRIOV_SIZEOF >= PCIE_CONFIG_SPACE_SIZE) {
+        error_setg(errp, "the backend's SR-IOV capability is too near the end "
+                   "of config space");
+        return false;
+    }
+    total = backend_config_read(s, cap + PCI_SRIOV_TOTAL_VF, 2);
+    offset = backend_config_read(s, cap + PCI_SRIOV_VF_OFFSET, 2);
+    stride = backend_config_read(s, cap + PCI_SRIOV_VF_STRIDE, 2);
+    if (!total) {
+        return true;
+    }
+    if (!offset || (!stride && total > 1)) {
+        error_setg(errp, "the backend's SR-IOV capability gives two functions "
+                   "one address");
+        return false;
+    }
+    if (!probe_bars(s, cap + PCI_SRIOV_BAR, s->vf_bars, errp)) {
+        return false;
+    }
+
+    /* QEMU adds a capability only to a list that has its first entry. */
+    if (cap != PCI_CONFIG_SPACE_SIZE) {
+        pcie_ari_init(pci, PCI_CONFIG_SPACE_SIZE);
+    }
+    if (!pcie_sriov_pf_init(pci, cap, TYPE_PCIDEV_VF,
+                            backend_config_read(s, cap + PCI_SRIOV_VF_DID, 2),
+                            total, total, offset, MAX(stride, 1), errp)) {
+        error_append_hint(errp, "A device with VFs needs a bus of its own: "
+                          "put it behind a pcie-root-port.\n");
+        return false;
+    }
+    for (int i = 0; i < BARS; i++) {
+        if (s->vf_bars[i].size) {
+            pcie_sriov_pf_init_vf_bar(pci, i, s->vf_bars[i].type,
+                                      s->vf_bars[i].size);
+        }
+    }
+    return true;
+}
+
 /* Life cycle */
 
-static void pcidev_exit(PCIDevice *pci)
+static void function_exit(PCIDevice *pci)
 {
-    Pcidev *s = VHOST_USER_PCIDEV(pci);
+    Pcidev *s = PCIDEV(pci);
 
-    pcidev_link_close(s->link);
     set_intx(s, false);
     msix_uninit(pci, s->msix_table_bar, s->msix_pba_bar);
+}
+
+/* It writes nothing to the backend, where another VMM may be using the VF. */
+static void vf_realize(PCIDevice *pci, Error **errp)
+{
+    Pcidev *s = PCIDEV(pci);
+    Pcidev *pf = PCIDEV(pcie_sriov_get_pf(pci));
+
+    s->pf = object_ref(pf);
+    s->link = pf->link;
+    s->function = pcie_sriov_vf_number(pci) + 1;
+    if (!learn_function(s, pf->vf_bars, errp)) {
+        return;
+    }
+    /* The backend shows the VF as a passthrough guest sees it. */
+    memset(pci->config + PCI_BASE_ADDRESS_0, 0, BARS * 4);
+    pci->config[PCI_INTERRUPT_PIN] = 0;
+    /* Without it, QEMU warns of each function past the eighth. */
+    pcie_ari_init(pci, PCI_CONFIG_SPACE_SIZE);
+}
+
+static void vf_finalize(Object *obj)
+{
+    object_unref(PCIDEV(obj)->pf);
+}
+
+static void pf_exit(PCIDevice *pci)
+{
+    Pcidev *s = PCIDEV(pci);
+
+    pcidev_link_close(s->link);
+    /* A pcie_sriov_pf_init() that failed leaves the capability, and no VFs. */
+    if (pci->exp.sriov_pf.vf) {
+        pcie_sriov_pf_exit(pci);
+    }
+    function_exit(pci);
     migrate_del_blocker(&s->migration_blocker);
 }
 
-static void pcidev_realize(PCIDevice *pci, Error **errp)
+static void pf_realize(PCIDevice *pci, Error **errp)
 {
-    Pcidev *s = VHOST_USER_PCIDEV(pci);
+    ERRP_GUARD();
+    Pcidev *s = PCIDEV(pci);
+    PcidevBarShape shapes[BARS] = { };
     Chardev *chr = qemu_chr_fe_get_driver(&s->chardev);
 
     if (!chr) {
@@ -365,44 +515,74 @@ static void pcidev_realize(PCIDevice *pci, Error **errp)
     error_setg(&s->migration_blocker, "vhost-user-pcidev cannot be migrated "
                "or saved: its state is in the backend's process");
     if (migrate_add_blocker(&s->migration_blocker, errp) ||
-        !learn_device(s, errp)) {
-        pcidev_exit(pci);
+        !probe_bars(s, PCI_BASE_ADDRESS_0, shapes, errp) ||
+        !learn_function(s, shapes, errp) || !learn_vfs(s, errp)) {
+        pf_exit(pci);
     }
 }
 
 /* A vCPU may still be on its way into a BAR after exit, but not after this. */
-static void pcidev_finalize(Object *obj)
+static void pf_finalize(Object *obj)
 {
-    g_clear_pointer(&VHOST_USER_PCIDEV(obj)->link, pcidev_link_free);
+    g_clear_pointer(&PCIDEV(obj)->link, pcidev_link_free);
 }
 
-static const Property pcidev_properties[] = {
+static const Property pf_properties[] = {
     DEFINE_PROP_CHR("chardev", Pcidev, chardev),
 };
 
-static void pcidev_class_init(ObjectClass *klass, ClassData *data)
+static void function_class_init(ObjectClass *klass, ClassData *data)
+{
+    PCIDeviceClass *pc = PCI_DEVICE_CLASS(klass);
+
+    pc->config_read = pcidev_config_read;
+    pc->config_write = pcidev_config_write;
+    RESETTABLE_CLASS(klass)->phases.hold = pcidev_reset;
+    set_bit(DEVICE_CATEGORY_MISC, DEVICE_CLASS(klass)->categories);
+}
+
+static void pf_class_init(ObjectClass *klass, ClassData *data)
 {
     DeviceClass *dc = DEVICE_CLASS(klass);
     PCIDeviceClass *pc = PCI_DEVICE_CLASS(klass);
 
-    pc->realize = pcidev_realize;
-    pc->exit = pcidev_exit;
-    pc->config_read = pcidev_config_read;
-    pc->config_write = pcidev_config_write;
-    RESETTABLE_CLASS(klass)->phases.hold = pcidev_reset;
+    pc->realize = pf_realize;
+    pc->exit = pf_exit;
     dc->desc = "PCI Express endpoint implemented by a vhost-user backend";
-    device_class_set_props(dc, pcidev_properties);
-    set_bit(DEVICE_CATEGORY_MISC, dc->categories);
+    device_class_set_props(dc, pf_properties);
+}
+
+static void vf_class_init(ObjectClass *klass, ClassData *data)
+{
+    DeviceClass *dc = DEVICE_CLASS(klass);
+    PCIDeviceClass *pc = PCI_DEVICE_CLASS(klass);
+
+    pc->realize = vf_realize;
+    pc->exit = function_exit;
+    dc->desc = "Virtual function of a " TYPE_PCIDEV_PF;
+    dc->user_creatable = false;
 }
 
 static const TypeInfo pcidev_types[] = {
     {
-        .name = TYPE_VHOST_USER_PCIDEV,
+        .name = TYPE_PCIDEV,
         .parent = TYPE_PCI_DEVICE,
+        .abstract = true,
         .instance_size = sizeof(Pcidev),
-        .instance_finalize = pcidev_finalize,
-        .class_init = pcidev_class_init,
+        .class_init = function_class_init,
         .interfaces = (InterfaceInfo[]) { { INTERFACE_PCIE_DEVICE }, { } },
+    },
+    {
+        .name = TYPE_PCIDEV_PF,
+        .parent = TYPE_PCIDEV,
+        .instance_finalize = pf_finalize,
+        .class_init = pf_class_init,
+    },
+    {
+        .name = TYPE_PCIDEV_VF,
+        .parent = TYPE_PCIDEV,
+        .instance_finalize = vf_finalize,
+        .class_init = vf_class_init,
     },
 };
 

@@ -49,7 +49,7 @@ fn fake_qemu(dir: &TempDir, device: &str) -> std::path::PathBuf {
 fn bad_usage_gives_2_with_the_cause_and_the_cure() {
     let dir = TempDir::new().unwrap();
     let long = "x".repeat(2000);
-    let cases: [(&[&str], &[&str]); 13] = [
+    let cases: [(&[&str], &[&str]); 17] = [
         (&["run", "--timout", "5"], &["--timout", "--timeout"]),
         (&["run", "--sm", "magic"], &["magic", "opensm, none"]),
         (&["run", "-n", "0"], &["-n", "1.."]),
@@ -63,6 +63,10 @@ fn bad_usage_gives_2_with_the_cause_and_the_cure() {
         (&["run", "--link", "ib,eth,ib"], &["--link", "it has 2"]),
         (&["run", "ibstat"], &["ibstat", "-- <CMD>"]),
         (&["serve"], &["--dir"]),
+        (&["run", "--vfs", "64"], &["--vfs", "0..=63"]),
+        (&["run", "--vf-guest", "node0"], &["node0", "raise --vfs"]),
+        (&["run", "--vf-guest", "node2"], &["last node is node1"]),
+        (&["run", "--vf-guest", "switch0"], &["such as node0"]),
     ];
     for (args, words) in cases {
         assert_ends(&mut hcasim(&dir, args), 2, words);

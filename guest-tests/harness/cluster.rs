@@ -15,13 +15,14 @@ pub struct Cluster {
 
 impl Cluster {
     /// `options` are for `hcasim run --strict`. Returns when every node is ready.
-    pub fn boot(nodes: usize, options: &[&str]) -> Self {
-        Self::boot_under(&[], nodes, options)
+    pub fn boot(cards: usize, options: &[&str]) -> Self {
+        Self::boot_under(&[], cards, options)
     }
 
     /// With a `launcher` as for [`Session::start_under`].
-    pub fn boot_under(launcher: &[String], nodes: usize, options: &[&str]) -> Self {
-        let count = nodes.to_string();
+    pub fn boot_under(launcher: &[String], cards: usize, options: &[&str]) -> Self {
+        let count = cards.to_string();
+        let nodes = cards + options.iter().filter(|&&word| word == "--vf-guest").count();
         let script = include_str!("jobs.sh");
         let args = [
             &["run", "-n", &count][..],
@@ -88,13 +89,24 @@ impl Cluster {
 
     /// Starts a server, and returns when `listener` prints something. There, `$!` is the server.
     pub fn spawn_listener(&self, node: usize, server: &str, listener: &str) -> Job<'_> {
+        self.spawn_listener_in(node, server, listener, str::to_owned)
+    }
+
+    /// The same, with `wrap` around the script.
+    pub fn spawn_listener_in(
+        &self,
+        node: usize,
+        server: &str,
+        listener: &str,
+        wrap: impl FnOnce(&str) -> String,
+    ) -> Job<'_> {
         let script = format!(
             "{server} &
             until [[ $({listener}) ]]; do kill -0 $!; sleep 0.1; done
             echo 'the server listens'
             wait $!"
         );
-        let job = self.spawn(node, &script);
+        let job = self.spawn(node, &wrap(&script));
         job.wait_for_output("the server listens");
         job
     }

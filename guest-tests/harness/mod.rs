@@ -8,7 +8,7 @@ mod session;
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use cluster::Cluster;
+pub use cluster::{Cluster, Job};
 pub use session::Session;
 
 /// Only a hang takes this long.

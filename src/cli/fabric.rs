@@ -44,6 +44,10 @@ pub struct FabricOptions {
     #[arg(long, value_name = "ID", default_value_t = 0)]
     pub host_id: u8,
 
+    /// SR-IOV virtual functions of each card, up to 63 [default: the profile's, 0]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(..=63))]
+    vfs: Option<u8>,
+
     /// Which card to be: connectx3, connectx3-pro or a file [default: the scenario's, or connectx3]
     #[arg(long, value_name = "NAME|FILE")]
     pub profile: Option<PathBuf>,
@@ -142,6 +146,13 @@ impl FabricOptions {
             profile.set_links(&self.link).unwrap_or_else(|error| {
                 refuse(format_args!("invalid value for '--link <TYPE>': {error}"))
             });
+        }
+        if let Some(vfs) = self.vfs {
+            profile
+                .set("pci", "vfs", i64::from(vfs).into())
+                .unwrap_or_else(|error| {
+                    refuse(format_args!("invalid value for '--vfs <N>': {error}"))
+                });
         }
         profile
     }

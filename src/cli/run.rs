@@ -15,7 +15,7 @@ use hcasim::fabric::Fabric;
 use super::fabric::conclude;
 use super::software::{PerNode, Prepared, any_path, per_node, require_node};
 use super::{CANNOT_RUN, FabricOptions, SoftwareOptions, refuse};
-use crate::vm::{self, Accel, Cache, GdbSocket, Guests, Job, Outcome, Share};
+use crate::vm::{self, Accel, Cache, GdbSocket, Guests, Job, Outcome, Seats, Share};
 
 /// The kernel silently cuts its command line at 2048 bytes, and hcasim needs some of them.
 const LONGEST_APPEND: usize = 1800;
@@ -28,6 +28,7 @@ Examples:
   hcasim run -n 4 --timeout 600 -- ./test.sh
   hcasim run --append mlx4_core.msi_x=0
   hcasim run --kernel node1=6.1 -- ./test.sh
+  hcasim run --vfs 4 --vf-guest node0 -- ibstat
   git bisect run hcasim run --kernel . --build -- ./test.sh
 
 Exit status:
@@ -82,6 +83,10 @@ pub struct Options {
     #[command(flatten)]
     setup: Setup,
 
+    /// Add a node whose guest has this card's last free VF; may be repeated
+    #[arg(long, value_name = "nodeN", value_parser = parse_node)]
+    vf_guest: Vec<u8>,
+
     /// Let gdb attach to node 0, or to the named node, on this unix socket; may be repeated
     #[arg(long, value_name = "[nodeN=]SOCKET", value_parser = per_node(any_path))]
     gdb: Vec<PerNode<PathBuf>>,
@@ -100,8 +105,9 @@ pub struct Options {
 }
 
 pub fn run(options: Options) -> Result<ExitCode> {
-    let gdb_paths = gdb_paths(&options.gdb, options.setup.fabric.nodes.into());
-    let (fabric, mut guests) = prepare(&options.setup, options.command)?;
+    let nodes = usize::from(options.setup.fabric.nodes) + options.vf_guest.len();
+    let gdb_paths = gdb_paths(&options.gdb, nodes);
+    let (fabric, mut guests) = prepare(&options.setup, &options.vf_guest, options.command)?;
     for (node, path) in gdb_paths {
         guests
             .gdb
@@ -122,8 +128,13 @@ pub fn run(options: Options) -> Result<ExitCode> {
 }
 
 /// Builds the fabric, and whatever the guests need that the cache lacks.
-pub fn prepare(options: &Setup, command: Vec<OsString>) -> Result<(Fabric, Guests)> {
-    let (fabric, lab, subnet_manager) = options.fabric.build();
+pub fn prepare(
+    options: &Setup,
+    vf_guests: &[u8],
+    command: Vec<OsString>,
+) -> Result<(Fabric, Guests)> {
+    let (mut fabric, lab, subnet_manager) = options.fabric.build();
+    let seats = seats(&mut fabric, vf_guests);
     let port = |node| {
         let port = fabric
             .cabled_port(node)
@@ -146,7 +157,7 @@ pub fn prepare(options: &Setup, command: Vec<OsString>) -> Result<(Fabric, Guest
     let job = job(command)?;
 
     let cache = Cache::of_user()?;
-    let nodes = options.fabric.nodes.into();
+    let nodes = seats.all().len();
     let Prepared {
         qemu,
         image,
@@ -154,6 +165,7 @@ pub fn prepare(options: &Setup, command: Vec<OsString>) -> Result<(Fabric, Guest
     } = options.software.prepare(&cache, nodes)?;
     let guests = Guests {
         nodes,
+        seats,
         accel: options
             .accel
             .map_or_else(|| Accel::detect(&cache, &qemu, &image), Ok)?,
@@ -179,6 +191,28 @@ pub fn prepare(options: &Setup, command: Vec<OsString>) -> Result<(Fabric, Guest
         timeout: None,
     };
     Ok((fabric, guests))
+}
+
+fn seats(fabric: &mut Fabric, vf_guests: &[u8]) -> Seats {
+    let (cards, vfs) = (fabric.cards(), fabric.card_mut(0).vfs());
+    let mut seats = Seats::new(cards, vfs);
+    for card in vf_guests.iter().copied().map(usize::from) {
+        require_node("--vf-guest", card, cards);
+        if seats.lend(card).is_none() {
+            refuse(format_args!(
+                "--vf-guest asks node{card} for more VFs than its {vfs}; raise --vfs"
+            ));
+        }
+    }
+    seats
+}
+
+fn parse_node(text: &str) -> Result<u8> {
+    let lower = text.to_ascii_lowercase();
+    let number = lower.strip_prefix("node").unwrap_or(&lower).parse();
+    number
+        .ok()
+        .context("give a node that has a card, such as node0")
 }
 
 fn gdb_paths(options: &[PerNode<PathBuf>], nodes: usize) -> HashMap<usize, &PathBuf> {

@@ -10,6 +10,7 @@ use std::{fs, thread};
 use anyhow::{Context, Result};
 use clap::Args;
 use hcasim::daemon::Daemon;
+use hcasim::hca::Function;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -29,7 +30,8 @@ pub struct Options {
 }
 
 pub fn serve(options: &Options) -> Result<ExitCode> {
-    let (fabric, lab, _) = options.fabric.build();
+    let (mut fabric, lab, _) = options.fabric.build();
+    let vfs = fabric.card_mut(0).vfs();
     let dir = path::absolute(&options.dir)?;
     fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
@@ -38,10 +40,15 @@ pub fn serve(options: &Options) -> Result<ExitCode> {
         daemon.open_uplink(uplink)?;
     }
 
-    for node in 0..options.fabric.nodes.into() {
-        let arguments = card_arguments("1G", daemon.socket(node));
+    for (seat, socket) in daemon.sockets() {
+        let vfs = if seat.function == Function::PF {
+            vfs
+        } else {
+            0
+        };
+        let arguments = card_arguments("1G", socket, vfs);
         let quoted = shlex::bytes::try_join(arguments.iter().map(|word| word.as_bytes()))?;
-        io::stdout().write_all(&[format!("node{node}: ").as_bytes(), &quoted, b"\n"].concat())?;
+        io::stdout().write_all(&[format!("{seat}: ").as_bytes(), &quoted, b"\n"].concat())?;
     }
     log::info!("give these arguments to the QEMU that `hcasim prepare` names; Ctrl-C stops");
 

@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::Seat;
 use super::latch::Latch;
 use super::mailbox::{Event, Inbox, Letter};
 use super::sched;
 use super::sleep::Sleeper;
 use super::uplink::Medium;
 use super::violations::ViolationLog;
-use crate::attach::vhost_user::{Link, ProtocolError};
+use crate::attach::vhost_user::{Link, Owners, ProtocolError};
 use crate::fabric::Fabric;
 use crate::hca::Hca;
 use crate::lab::Lab;
@@ -20,9 +21,9 @@ use crate::lab::Lab;
 /// it may be holding the core of the very guest that it waits for.
 const SPIN: Duration = Duration::from_micros(5);
 
-/// A card's connection.
+/// A VMM's connection.
 struct Guest {
-    node: usize,
+    seat: Seat,
     link: Link,
     violations: ViolationLog,
     hang_up: Latch,
@@ -35,13 +36,15 @@ impl Guest {
     fn attempt<T: Default>(
         &mut self,
         fabric: &mut Fabric,
-        work: impl FnOnce(&mut Link, &mut Hca) -> Result<T, ProtocolError>,
+        owners: &mut [Owners],
+        work: impl FnOnce(&mut Link, &mut Hca, &mut Owners) -> Result<T, ProtocolError>,
     ) -> T {
         if self.broken {
             return T::default();
         }
-        work(&mut self.link, fabric.card_mut(self.node)).unwrap_or_else(|error| {
-            log::warn!("node{}: hanging up on the VMM: {error}", self.node);
+        let node = self.seat.node;
+        work(&mut self.link, fabric.card_mut(node), &mut owners[node]).unwrap_or_else(|error| {
+            log::warn!("{}: hanging up on the VMM: {error}", self.seat);
             self.broken = true;
             self.hang_up.set();
             T::default()
@@ -54,6 +57,8 @@ pub(super) struct Engine {
     lab: Lab,
     guests: Vec<Guest>,
     uplink: Option<Box<dyn Medium>>,
+    /// For each card.
+    owners: Vec<Owners>,
     inbox: Inbox,
     sleeper: Sleeper,
     start: Instant,
@@ -64,6 +69,7 @@ impl Engine {
         let mut sleeper = Sleeper::new()?;
         sleeper.watch(inbox.as_raw_fd())?;
         Ok(Self {
+            owners: (0..fabric.cards()).map(|_| Owners::default()).collect(),
             fabric,
             lab,
             guests: Vec::new(),
@@ -84,8 +90,8 @@ impl Engine {
         loop {
             while let Some(letter) = self.inbox.pop() {
                 match letter {
-                    Letter::Event { node, event, done } => {
-                        self.handle(node, event)?;
+                    Letter::Event { seat, event, done } => {
+                        self.handle(seat, event)?;
                         // The sender waits for this, so it is still there.
                         let _ = done.send(());
                     }
@@ -113,7 +119,7 @@ impl Engine {
         let now = self.start.elapsed();
         self.fabric.set_time(now);
         for guest in &mut self.guests {
-            busy |= guest.attempt(&mut self.fabric, Link::run_commands);
+            busy |= guest.attempt(&mut self.fabric, &mut self.owners, Link::run_commands);
         }
         // What the peer has sent comes before the timers that wait for it.
         if let Some(uplink) = &mut self.uplink {
@@ -124,10 +130,10 @@ impl Engine {
             busy |= uplink.exchange(&mut self.fabric, &mut self.sleeper, now)?;
         }
         for guest in &mut self.guests {
-            guest.attempt(&mut self.fabric, Link::send_interrupts);
+            guest.attempt(&mut self.fabric, &mut self.owners, Link::send_interrupts);
             guest
                 .violations
-                .drain(self.fabric.card_mut(guest.node), &self.lab, now);
+                .drain(self.fabric.card_mut(guest.seat.node), &self.lab, now);
         }
         Ok(busy)
     }
@@ -135,7 +141,9 @@ impl Engine {
     fn sleep(&mut self, now: Duration) -> Result<()> {
         let mut ready = false;
         for guest in &mut self.guests {
-            ready |= guest.attempt(&mut self.fabric, |link, _| link.ask_for_kicks());
+            ready |= guest.attempt(&mut self.fabric, &mut self.owners, |link, _, owners| {
+                link.ask_for_kicks(owners)
+            });
         }
         if !ready {
             let uplink = self.uplink.iter().filter_map(|it| it.next_deadline());
@@ -143,18 +151,20 @@ impl Engine {
                 .sleep(now, uplink.chain(self.fabric.next_deadline()).min())?;
         }
         for guest in &mut self.guests {
-            guest.attempt(&mut self.fabric, |link, _| link.suppress_kicks());
+            guest.attempt(&mut self.fabric, &mut self.owners, |link, _, _| {
+                link.suppress_kicks()
+            });
         }
         Ok(())
     }
 
-    fn handle(&mut self, node: usize, event: Event) -> Result<()> {
-        let index = self.guests.iter().position(|guest| guest.node == node);
+    fn handle(&mut self, seat: Seat, event: Event) -> Result<()> {
+        let index = self.guests.iter().position(|guest| guest.seat == seat);
         match (event, index) {
             (Event::Connected { hang_up }, _) => self.guests.push(Guest {
-                node,
-                link: Link::default(),
-                violations: ViolationLog::new(node),
+                seat,
+                link: Link::new(seat.function),
+                violations: ViolationLog::new(seat.node),
                 hang_up,
                 broken: false,
             }),
@@ -165,7 +175,9 @@ impl Engine {
                     .link
                     .kick_fds()
                     .try_for_each(|fd| self.sleeper.unwatch(fd))?;
-                guest.attempt(&mut self.fabric, |link, card| link.apply(change, card));
+                guest.attempt(&mut self.fabric, &mut self.owners, |link, card, owners| {
+                    link.apply(change, card, owners)
+                });
                 guest
                     .link
                     .kick_fds()
@@ -177,7 +189,9 @@ impl Engine {
                     .link
                     .kick_fds()
                     .try_for_each(|fd| self.sleeper.unwatch(fd))?;
-                self.fabric.card_mut(node).power_off();
+                guest
+                    .link
+                    .close(self.fabric.card_mut(seat.node), &mut self.owners[seat.node]);
             }
             (_, None) => {}
         }

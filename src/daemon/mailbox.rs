@@ -7,6 +7,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
+use super::Seat;
 use super::latch::Latch;
 use super::uplink::Medium;
 use crate::attach::vhost_user::Change;
@@ -24,7 +25,7 @@ pub(super) enum Event {
 
 pub(super) enum Letter {
     Event {
-        node: usize,
+        seat: Seat,
         event: Event,
         done: Sender<()>,
     },
@@ -61,9 +62,9 @@ pub(super) fn new() -> io::Result<(Mailbox, Inbox)> {
 
 impl Mailbox {
     /// Returns once the engine has acted on the event.
-    pub fn report(&self, node: usize, event: Event) -> io::Result<()> {
+    pub fn report(&self, seat: Seat, event: Event) -> io::Result<()> {
         let (done, wait) = mpsc::channel();
-        self.post(Letter::Event { node, event, done });
+        self.post(Letter::Event { seat, event, done });
         wait.recv().map_err(stopped)
     }
 

@@ -1,10 +1,11 @@
-//! Serves a fabric to VMMs: one socket for each card, and one thread that runs them all.
+//! Serves a fabric to VMMs: one socket for each card and each of its VFs, and one thread that runs them all.
 
 mod control;
 mod engine;
 mod latch;
 mod mailbox;
 mod sched;
+mod seat;
 mod sleep;
 mod socket;
 mod supervisor;
@@ -19,11 +20,13 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::fabric::Fabric;
+use crate::hca::Function;
 use crate::lab::Lab;
 pub use control::{AnyRequest, Controller, Reply, request, send};
 use engine::Engine;
 use latch::Latch;
 use mailbox::Mailbox;
+pub use seat::Seat;
 use socket::Socket;
 use supervisor::Supervisor;
 pub use uplink::Uplink;
@@ -31,10 +34,10 @@ pub use uplink::Uplink;
 /// A running fabric. Dropping it stops it.
 ///
 /// Each socket serves one QEMU at a time, through the `vhost-user-pcidev` device.
-/// When that QEMU goes, its card powers off, and another may connect.
+/// When that QEMU goes, its card powers off or its VF is reset, and another may connect.
 pub struct Daemon {
-    sockets: Vec<PathBuf>,
     has_uplink: bool,
+    sockets: Vec<(Seat, PathBuf)>,
     stopping: Latch,
     mailbox: Mailbox,
     lab: Lab,
@@ -44,7 +47,7 @@ pub struct Daemon {
 
 impl Daemon {
     /// Listens on `dir/node0.sock`, `dir/node1.sock`… and `dir/control.sock` before it returns.
-    /// Creates `dir` if need be.
+    /// A card's VFs get `dir/node0-vf1.sock`… Creates `dir` if need be.
     ///
     /// A socket that a dead daemon left is replaced. One that is still served is an error.
     pub fn start(fabric: Fabric, dir: &Path) -> Result<Self> {
@@ -52,9 +55,12 @@ impl Daemon {
     }
 
     /// Like [`Self::start`], for a fabric that a lab is at work on already.
-    pub fn with_lab(fabric: Fabric, lab: Lab, dir: &Path) -> Result<Self> {
-        let path = |node| dir.join(format!("node{node}.sock"));
-        let paths: Vec<_> = (0..fabric.cards()).map(path).collect();
+    pub fn with_lab(mut fabric: Fabric, lab: Lab, dir: &Path) -> Result<Self> {
+        let seats = Vec::from_iter((0..fabric.cards()).flat_map(|node| {
+            (0..=fabric.card_mut(node).vfs()).map(move |number| Seat::new(node, Function(number)))
+        }));
+        let path = |&seat| (seat, dir.join(format!("{seat}.sock")));
+        let paths: Vec<_> = seats.iter().map(path).collect();
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)
@@ -62,7 +68,7 @@ impl Daemon {
             .with_context(|| format!("cannot create {}", dir.display()))?;
         let sockets: Vec<_> = paths
             .iter()
-            .map(|path| Socket::listen(path))
+            .map(|(_, path)| Socket::listen(path))
             .collect::<Result<_>>()?;
 
         let control = Socket::listen(&dir.join(control::SOCKET_NAME))?;
@@ -85,16 +91,16 @@ impl Daemon {
             engine: Some(engine),
             supervisors: Vec::new(),
         };
-        for (node, socket) in sockets.into_iter().enumerate() {
+        for (seat, socket) in seats.into_iter().zip(sockets) {
             let supervisor = Supervisor {
-                node,
+                seat,
                 socket,
                 mailbox: daemon.mailbox.clone(),
                 stopping: daemon.stopping.clone(),
             };
             daemon
                 .supervisors
-                .push(spawn(format!("node{node}"), || supervisor.run())?);
+                .push(spawn(seat.to_string(), || supervisor.run())?);
         }
         let (controller, stopping) = (daemon.controller(), daemon.stopping.clone());
         daemon.supervisors.push(spawn("control".into(), move || {
@@ -124,7 +130,19 @@ impl Daemon {
     /// # Panics
     /// If the fabric has no such card.
     pub fn socket(&self, node: usize) -> &Path {
-        &self.sockets[node]
+        self.socket_of(Seat::new(node, Function::PF))
+            .expect("the fabric has no such card")
+    }
+
+    /// The socket of a card or of a VF, if the fabric has it.
+    pub fn socket_of(&self, seat: Seat) -> Option<&Path> {
+        self.sockets()
+            .find_map(|(own, path)| (own == seat).then_some(path))
+    }
+
+    /// Every socket for a VMM: each card's, followed by those of its VFs.
+    pub fn sockets(&self) -> impl Iterator<Item = (Seat, &Path)> {
+        self.sockets.iter().map(|(seat, path)| (*seat, &**path))
     }
 
     /// False once the engine thread has failed. [`stop`](Self::stop) then tells why.

@@ -1,4 +1,4 @@
-//! Serves a card's socket to one guest after another.
+//! Serves a function's socket to one guest after another.
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use nix::poll::PollTimeout;
 
+use super::Seat;
 use super::latch::{Latch, Wake};
 use super::mailbox::{Event, Mailbox};
 use super::socket::Socket;
@@ -16,7 +17,7 @@ use crate::attach::vhost_user::Session;
 const HANDOVER_MS: u16 = 1000;
 
 pub(super) struct Supervisor {
-    pub node: usize,
+    pub seat: Seat,
     pub socket: Socket,
     pub mailbox: Mailbox,
     pub stopping: Latch,
@@ -35,15 +36,14 @@ impl Supervisor {
             anyhow::Ok(())
         };
         // The other cards go on, so this cannot wait for the daemon's end.
-        listen()
-            .inspect_err(|error| log::error!("node{}: no longer listening: {error:#}", self.node))
+        listen().inspect_err(|error| log::error!("{}: no longer listening: {error:#}", self.seat))
     }
 
     fn serve(&self) -> Result<()> {
-        let Self { node, .. } = *self;
+        let Self { seat, .. } = *self;
         let ended = Latch::new()?;
         self.mailbox.report(
-            node,
+            seat,
             Event::Connected {
                 hang_up: ended.clone(),
             },
@@ -51,20 +51,20 @@ impl Supervisor {
 
         let (mailbox, latch) = (self.mailbox.clone(), ended.clone());
         let session = Session::accept(
-            &format!("node{node}-vhost"),
+            &format!("{seat}-vhost"),
             &mut self.socket.listener().try_clone()?.into(),
-            Arc::new(move |change| mailbox.report(node, Event::Changed(change))),
+            Arc::new(move |change| mailbox.report(seat, Event::Changed(change))),
             move || latch.set(),
         )
         .context("cannot accept a connection")?;
-        log::debug!("node{node}: a guest connected");
+        log::debug!("{seat}: a guest connected");
 
         let served = self.refuse_others_until(&ended);
         if let Err(error) = session.close() {
-            log::warn!("node{node}: the connection failed: {error:#}");
+            log::warn!("{seat}: the connection failed: {error:#}");
         }
-        self.mailbox.report(node, Event::Disconnected)?;
-        log::debug!("node{node}: the guest is gone");
+        self.mailbox.report(seat, Event::Disconnected)?;
+        log::debug!("{seat}: the guest is gone");
         served
     }
 
@@ -78,8 +78,8 @@ impl Supervisor {
         {
             drop(self.socket.listener().accept()?);
             log::warn!(
-                "node{}: refused a connection: the card already has a guest",
-                self.node
+                "{}: refused a connection: the card already has a guest",
+                self.seat
             );
         }
         Ok(())

@@ -81,6 +81,7 @@ impl Fabric {
             ethernet: Default::default(),
             uplink: Default::default(),
             pulled: Default::default(),
+            vf_guests: Vec::new(),
             manager: None,
             stirred: Vec::new(),
             traps: Default::default(),

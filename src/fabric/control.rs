@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::Fabric;
 use super::cables::{Device, End};
-use crate::hca::{Dump, Link};
+use crate::hca::{Dump, Function, Link};
 use crate::ib::Layout;
 use crate::ib::attributes::PortInfo;
 
@@ -80,6 +80,11 @@ impl Fabric {
         }
     }
 
+    /// Gives the next node name, after the cards' own, to a guest that has this VF.
+    pub fn add_vf_guest(&mut self, card: usize, vf: Function) {
+        self.vf_guests.push((card, vf));
+    }
+
     /// The number of the card that has this name.
     pub(crate) fn find_card(&mut self, name: &str) -> Result<usize, ControlError> {
         match self.find(name)? {
@@ -95,7 +100,10 @@ impl Fabric {
             .unwrap_or(&lower)
             .parse()
             .ok()
-            .filter(|&node| node < self.cards.len());
+            .and_then(|node: usize| match node.checked_sub(self.cards.len()) {
+                Some(guest) => self.vf_guests.get(guest).map(|&(card, _)| card),
+                None => Some(node),
+            });
         let guid = lower
             .strip_prefix("0x")
             .and_then(|digits| u64::from_str_radix(digits, 16).ok());

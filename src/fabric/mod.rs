@@ -21,8 +21,8 @@ use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 
-use crate::hca::Hca;
 use crate::hca::port::Node;
+use crate::hca::{Function, Hca};
 use crate::packet::Packet;
 pub use build::FabricError;
 use cables::{Cables, Device, End};
@@ -51,6 +51,8 @@ pub struct Fabric {
     uplink: Uplink,
     /// Both ends of each cable that is out.
     pulled: FxHashSet<End>,
+    /// The card and the VF of each node that comes after the cards' own.
+    vf_guests: Vec<(usize, Function)>,
     /// The built-in SM, and the switch that holds it.
     manager: Option<(Box<SubnetManager>, usize)>,
     /// Modelled nodes that may have work now, and those with a trap to send later.

@@ -171,13 +171,15 @@ fn config(guests: &Guests, node: usize, drain_mark: &str) -> String {
          management_address={management}/{PREFIX_LENGTH}\n\
          ib_address={ib}/{PREFIX_LENGTH}\n\
          ib_port={port}\n\
+         vfs={vfs}\n\
          load_driver={load_driver}\n\
          kmemleak={kmemleak}\n\
          subnet_manager={subnet_manager}\n\
          mode={mode}\n\
          drain_mark={drain_mark}\n",
         nodes = guests.nodes,
-        port = guests.ports[node],
+        port = guests.ports[guests.seats.all()[node].node],
+        vfs = guests.seats.vfs_below(node),
         management = network::management_address(node),
         ib = network::ib_address(guests.host_id, node),
         load_driver = if guests.load_driver { "yes" } else { "no" },

@@ -78,7 +78,7 @@ impl Node {
         let terminal = (guests.job.has_terminal(index))
             .then(|| machine.add_stream("terminal", "virtconsole,nr=0"))
             .transpose()?;
-        machine.add_card(guests, card);
+        machine.add_card(guests, index, card);
         let (qemu, complaints) = machine.spawn().context("cannot start QEMU")?;
 
         let handler = guests.ctl;
@@ -200,7 +200,9 @@ impl Machine {
         let initramfs = self.inherit(initramfs);
         self.add("-kernel", &guests.software[node].kernel.image);
         self.add("-initrd", format!("/proc/self/fd/{initramfs}"));
+        let parameters = guests.seats.module_parameters(node);
         let mut arguments = vec![KERNEL_ARGUMENTS];
+        arguments.extend(parameters.as_deref());
         arguments.extend(guests.kmemleak.then_some("kmemleak=on"));
         // gdb takes the kernel's addresses from vmlinux.
         arguments.extend(guests.gdb.contains_key(&node).then_some("nokaslr"));
@@ -254,10 +256,12 @@ impl Machine {
         Ok(ours)
     }
 
-    fn add_card(&mut self, guests: &Guests, card: OwnedFd) {
+    fn add_card(&mut self, guests: &Guests, node: usize, card: OwnedFd) {
         let card = format!("/proc/self/fd/{}", self.inherit(card));
         let memory = format!("{}M", guests.memory_mib);
-        self.command.args(card_arguments(&memory, card.as_ref()));
+        let vfs = guests.seats.vfs_below(node);
+        self.command
+            .args(card_arguments(&memory, card.as_ref(), vfs));
     }
 
     /// Returns QEMU, and what it prints.

@@ -15,6 +15,10 @@ use super::process::run_script;
 static SOURCES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/qemu");
 const BINARY: &str = "bin/qemu-system-x86_64";
 const DEVICE: &str = "vhost-user-pcidev";
+/// VFs need a bus with ARI to themselves. SeaBIOS does not count their BARs, so room is asked for:
+/// 8 MiB for each of 64 functions. More would not fit below 4 GiB, and SeaBIOS would then put it
+/// where an AMD CPU's addresses are reserved.
+const ROOT_PORT: &str = "pcie-root-port,id=hca-port,chassis=1,hotplug=off,pref64-reserve=512M";
 const CURE: &str = "unset HCASIM_QEMU and hcasim builds its own, or set it to the \
                     qemu-system-x86_64 that qemu/build.sh makes";
 
@@ -110,18 +114,23 @@ fn entry(cache: &Cache) -> Result<Entry> {
 }
 
 /// The arguments that give a machine `memory` (in QEMU's notation) that the daemon can map, and
-/// the card behind `socket`.
-pub fn card_arguments(memory: &str, socket: &Path) -> [OsString; 8] {
-    [
+/// the function behind `socket`, which has `vfs` VFs.
+pub fn card_arguments(memory: &str, socket: &Path, vfs: u8) -> Vec<OsString> {
+    let mut arguments = vec![
         "-object".into(),
         format!("memory-backend-memfd,id=ram,size={memory},share=on").into(),
         "-machine".into(),
         "q35,memory-backend=ram".into(),
         "-chardev".into(),
         option("socket,id=hca,path=", socket.as_os_str()),
-        "-device".into(),
-        format!("{DEVICE},chardev=hca").into(),
-    ]
+    ];
+    let mut card = format!("{DEVICE},chardev=hca");
+    if vfs > 0 {
+        arguments.extend(["-device", ROOT_PORT].map(Into::into));
+        card += ",bus=hca-port";
+    }
+    arguments.extend(["-device".into(), card.into()]);
+    arguments
 }
 
 /// Appends `value` to the option list `head`. QEMU reads a doubled comma as a comma.

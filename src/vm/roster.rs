@@ -24,6 +24,8 @@ pub enum Outcome {
 enum Phase {
     #[default]
     Off,
+    /// Booted, and yet to be told to load its drivers.
+    Booted,
     BringingUp,
     Ready,
     Running,
@@ -42,6 +44,11 @@ struct Member {
 }
 
 impl Member {
+    fn is_on_its_way_up(&self) -> bool {
+        use Phase::{Booted, BringingUp, Off, Rebooting};
+        matches!(self.phase, Off | Booted | BringingUp | Rebooting)
+    }
+
     fn is_finished(&self) -> bool {
         matches!(self.phase, Phase::Ended | Phase::Dead)
     }
@@ -49,6 +56,8 @@ impl Member {
 
 pub struct Roster {
     members: Vec<Member>,
+    /// For each node, the one that has its card's PF.
+    masters: Vec<usize>,
     orders: Vec<(usize, Order)>,
     outcome: Outcome,
     started: bool,
@@ -57,9 +66,11 @@ pub struct Roster {
 }
 
 impl Roster {
-    pub fn new(nodes: usize) -> Self {
+    pub fn new(masters: impl Iterator<Item = usize>) -> Self {
+        let masters = Vec::from_iter(masters);
         Self {
-            members: (0..nodes).map(|_| Member::default()).collect(),
+            members: masters.iter().map(|_| Member::default()).collect(),
+            masters,
             orders: Vec::new(),
             outcome: Outcome::Success,
             started: false,
@@ -118,14 +129,11 @@ impl Roster {
 
     /// A node that is on its way up, and what it would mean if it never arrived.
     pub fn awaited(&self) -> Option<(usize, Outcome)> {
-        self.members
-            .iter()
-            .enumerate()
-            .find_map(|(node, member)| match member.phase {
-                Phase::Off => Some((node, Outcome::Broken)),
-                Phase::BringingUp | Phase::Rebooting => Some((node, Outcome::GuestFailed)),
-                _ => None,
-            })
+        let node = self.members.iter().position(Member::is_on_its_way_up)?;
+        Some(match self.members[node].phase {
+            Phase::Off => (node, Outcome::Broken),
+            _ => (node, Outcome::GuestFailed),
+        })
     }
 
     pub fn take_orders(&mut self) -> Vec<(usize, Order)> {
@@ -154,10 +162,9 @@ impl Roster {
             (_, Phase::Dead) => {}
             (Report::Booted, _) if self.stopping => member.undrained = 0,
             (Report::Booted, _) => {
-                self.orders.push((node, Order::Boot(member.boots)));
                 let boots = member.boots + 1;
                 *member = Member {
-                    phase: Phase::BringingUp,
+                    phase: Phase::Booted,
                     boots,
                     ..Member::default()
                 };
@@ -209,6 +216,7 @@ impl Roster {
         if self.aborted {
             return;
         }
+        self.bring_up();
         self.start_commands();
         self.settle_barrier();
         if !self.stopping && self.members.iter().all(Member::is_finished) {
@@ -224,6 +232,18 @@ impl Roster {
     fn drain(&mut self, node: usize) {
         self.members[node].undrained = 2;
         self.orders.push((node, Order::Drain));
+    }
+
+    /// A VF's driver gives up on a PF that does not answer, so its node waits for that one.
+    fn bring_up(&mut self) {
+        for (node, &master) in self.masters.iter().enumerate() {
+            let must_wait = master != node && self.members[master].is_on_its_way_up();
+            let member = &mut self.members[node];
+            if member.phase == Phase::Booted && !must_wait {
+                member.phase = Phase::BringingUp;
+                self.orders.push((node, Order::Boot(member.boots - 1)));
+            }
+        }
     }
 
     fn start_commands(&mut self) {
@@ -283,7 +303,7 @@ mod tests {
     }
 
     fn running(nodes: usize) -> Roster {
-        let mut roster = Roster::new(nodes);
+        let mut roster = Roster::new(0..nodes);
         for node in 0..nodes {
             say(&mut roster, node, "booted");
             say(&mut roster, node, "ready");
@@ -295,7 +315,7 @@ mod tests {
 
     #[test]
     fn commands_start_when_every_node_is_ready() {
-        let mut roster = Roster::new(2);
+        let mut roster = Roster::new(0..2);
         assert_eq!(say(&mut roster, 0, "booted"), ["0: boot 0"]);
         assert!(say(&mut roster, 0, "ready").is_empty());
         say(&mut roster, 1, "booted");
@@ -342,6 +362,15 @@ mod tests {
         say(&mut roster, 0, "exit 9");
         roster.abort(Outcome::TimedOut);
         assert_eq!(roster.outcome(), Outcome::GuestFailed);
+    }
+
+    #[test]
+    fn a_vf_is_brought_up_once_its_pf_is_ready() {
+        let mut roster = Roster::new([0, 1, 1].into_iter());
+        assert!(say(&mut roster, 2, "booted").is_empty());
+        assert_eq!(say(&mut roster, 1, "booted"), ["1: boot 0"]);
+        assert_eq!(say(&mut roster, 1, "ready"), ["2: boot 0"]);
+        assert_eq!(say(&mut roster, 2, "booted"), ["2: boot 1"]);
     }
 
     #[test]
@@ -396,7 +425,7 @@ mod tests {
 
     #[test]
     fn a_death_before_the_start_ends_the_run() {
-        let mut roster = Roster::new(2);
+        let mut roster = Roster::new(0..2);
         say(&mut roster, 0, "booted");
         say(&mut roster, 0, "ready");
         roster.on_death(1, Outcome::Broken);

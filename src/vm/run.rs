@@ -18,7 +18,7 @@ use nix::sys::stat::Mode;
 use super::ctl::CtlHandler;
 use super::roster::Outcome;
 use super::supervisor::{Inbox, Supervisor};
-use super::{Accel, GdbSocket, Image, Qemu, Share, Software};
+use super::{Accel, GdbSocket, Image, Qemu, Seats, Share, Software};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum SubnetManager {
@@ -47,6 +47,7 @@ impl Job {
 
 pub struct Guests {
     pub nodes: usize,
+    pub seats: Seats,
     pub qemu: Qemu,
     pub accel: Accel,
     pub image: Image,
@@ -62,7 +63,7 @@ pub struct Guests {
     pub share: Share,
     pub load_driver: bool,
     pub subnet_manager: SubnetManager,
-    /// The port that each node waits for, and puts its address on.
+    /// For each card, the port that its nodes wait for, and put their addresses on.
     pub ports: Vec<u8>,
     pub uplink: Option<Uplink>,
     /// The third byte of the addresses on the cards.
@@ -108,7 +109,10 @@ pub fn run(fabric: Fabric, guests: &Guests, logs: &Path) -> Result<Outcome> {
 
 /// Returns a handle on each card's socket. QEMU connects through that, so the sockets' names can go
 /// at once, and not even SIGKILL leaves one behind.
-pub(super) fn start_daemon(fabric: Fabric, guests: &Guests) -> Result<(Daemon, Vec<OwnedFd>)> {
+pub(super) fn start_daemon(mut fabric: Fabric, guests: &Guests) -> Result<(Daemon, Vec<OwnedFd>)> {
+    for seat in &guests.seats.all()[fabric.cards()..] {
+        fabric.add_vf_guest(seat.node, seat.function);
+    }
     let dir = tempfile::Builder::new().prefix("hcasim-").tempdir()?;
     let mut daemon = Daemon::with_lab(
         fabric,
@@ -118,16 +122,13 @@ pub(super) fn start_daemon(fabric: Fabric, guests: &Guests) -> Result<(Daemon, V
     if let Some(uplink) = &guests.uplink {
         daemon.open_uplink(uplink)?;
     }
-    let handle = |node| {
-        open(
-            daemon.socket(node),
-            OFlag::O_PATH | OFlag::O_CLOEXEC,
-            Mode::empty(),
-        )
+
+    let handle = |&seat| {
+        let path = daemon.socket_of(seat).context("there is no such socket")?;
+        anyhow::Ok(open(path, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?)
     };
-    let cards = (0..guests.nodes)
-        .map(handle)
-        .collect::<nix::Result<_>>()
+    let cards = (guests.seats.all().iter().map(handle))
+        .collect::<Result<_>>()
         .context("cannot open a card's socket")?;
     Ok((daemon, cards))
 }

@@ -97,7 +97,7 @@ impl<'a> Supervisor<'a> {
             inbox,
             nodes,
             consoles: (0..guests.nodes).map(|_| Console::default()).collect(),
-            roster: Roster::new(guests.nodes),
+            roster: Roster::new(guests.seats.all().iter().map(|seat| seat.node)),
             present: guests.nodes,
             terminal: None,
             all_were_up: Instant::now(),

@@ -7,7 +7,7 @@ use zerocopy::IntoBytes;
 
 use super::message::Message;
 use super::{ProtocolError, Ring};
-use crate::hca::Interrupt;
+use crate::hca::{Function, Interrupt};
 
 /// Interrupts that are not yet in the ring: at most one for each vector and pin.
 ///
@@ -32,8 +32,13 @@ impl Backlog {
         self.0.is_empty()
     }
 
-    pub fn clear(&mut self) {
-        self.0.clear();
+    /// Drops what a reset of `reset` takes back. Function 0 takes its VFs with it.
+    pub fn cancel(&mut self, reset: Function) {
+        self.0.retain(
+            |&(Interrupt::Msix { function, .. } | Interrupt::Intx { function, .. })| {
+                reset != Function::PF && reset != function
+            },
+        );
     }
 
     /// Moves as many to `ring` as it has room for.
@@ -66,7 +71,6 @@ mod tests {
     use vmm_sys_util::event::{EventConsumer, EventFlag, new_event_consumer_and_notifier};
 
     use super::*;
-    use crate::hca::Function;
 
     const AVAIL: u32 = 0x100;
     const USED: u32 = 0x200;

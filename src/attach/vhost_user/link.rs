@@ -5,9 +5,8 @@ use std::os::fd::RawFd;
 use vm_memory::{Bytes, GuestMemoryBackend, GuestMemoryMmap, GuestMemoryRegion};
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::interrupts::Backlog;
 use super::message::{Command, Message};
-use super::{Change, ProtocolError, QueueId, Ring};
+use super::{Change, Owners, ProtocolError, QueueId, Ring};
 use crate::dma::DmaSpace;
 use crate::hca::{Function, Hca};
 
@@ -16,21 +15,47 @@ const PRIVATE_BASE: u64 = 1 << 63;
 /// The most commands from one guest in one turn, so that it cannot starve another.
 const COMMANDS_PER_TURN: usize = 128;
 
-#[derive(Default)]
 pub(crate) struct Link {
+    /// The card's function that is the frontend's function 0.
+    function: Function,
     private: GuestMemoryMmap,
     commands: Option<Ring>,
     interrupts: Option<Ring>,
-    backlog: Backlog,
 }
 
 impl Link {
-    pub fn apply(&mut self, change: Change, card: &mut Hca) -> Result<(), ProtocolError> {
+    pub fn new(function: Function) -> Self {
+        Self {
+            function,
+            private: GuestMemoryMmap::default(),
+            commands: None,
+            interrupts: None,
+        }
+    }
+
+    /// The frontend has gone.
+    pub fn close(self, card: &mut Hca, owners: &mut Owners) {
+        let had_function = owners.remove(self.function);
+        if self.function == Function::PF {
+            card.power_off();
+        } else if had_function {
+            card.release_function(self.function);
+        }
+    }
+
+    pub fn apply(
+        &mut self,
+        change: Change,
+        card: &mut Hca,
+        owners: &mut Owners,
+    ) -> Result<(), ProtocolError> {
         match change {
             Change::Memory(table) => {
                 let (ram, private) = split(&table);
                 self.private = private;
-                card.set_memory(Function::PF, DmaSpace::new(ram));
+                // Not sooner, or whatever knocks on a VF's socket would take it from its driver.
+                owners.add(self.function);
+                card.set_memory(self.function, DmaSpace::new(ram));
             }
             Change::Start(id, mut ring) => {
                 ring.check(&self.private)?;
@@ -59,12 +84,16 @@ impl Link {
     }
 
     /// Runs one turn's worth of commands. Returns whether there were any.
-    pub fn run_commands(&mut self, card: &mut Hca) -> Result<bool, ProtocolError> {
-        let Self {
-            private,
-            commands: Some(ring),
-            interrupts,
-            backlog,
+    pub fn run_commands(
+        &mut self,
+        card: &mut Hca,
+        owners: &mut Owners,
+    ) -> Result<bool, ProtocolError> {
+        let &mut Self {
+            function: vmm,
+            ref private,
+            commands: Some(ref mut ring),
+            ref mut interrupts,
         } = self
         else {
             return Ok(false);
@@ -82,15 +111,18 @@ impl Link {
             let mut message = Message::new_zeroed();
             private.read_slice(message.as_mut_bytes(), request.addr())?;
             let (function, command) = message.command().ok_or(ProtocolError::Message(message))?;
-            if matches!(command, Command::Reset) {
-                backlog.clear();
+            if let (Command::Reset, Some(backlog)) = (&command, owners.backlog(vmm)) {
+                backlog.cancel(function);
             }
-            let answer = execute(card, function, command);
+            let answer = match reach(vmm, function, &command, owners) {
+                Some(function) => execute(card, function, command),
+                None => [0xff; 8],
+            };
 
             let answer = chain.next().map(|buffer| (buffer, &answer[..]));
             if answer.is_some() {
                 // An answer does not overtake the interrupts raised before it.
-                queue_interrupts(card, backlog, interrupts, private)?;
+                queue_interrupts(vmm, card, owners, interrupts, private)?;
             }
             ring.complete(private, chain.head_index(), answer)?;
             done += 1;
@@ -100,22 +132,34 @@ impl Link {
     }
 
     /// Sends what the card has raised, with one signal for all of it.
-    pub fn send_interrupts(&mut self, card: &mut Hca) -> Result<(), ProtocolError> {
-        queue_interrupts(card, &mut self.backlog, &mut self.interrupts, &self.private)?;
+    pub fn send_interrupts(
+        &mut self,
+        card: &mut Hca,
+        owners: &mut Owners,
+    ) -> Result<(), ProtocolError> {
+        queue_interrupts(
+            self.function,
+            card,
+            owners,
+            &mut self.interrupts,
+            &self.private,
+        )?;
         self.interrupts
             .as_mut()
             .map_or(Ok(()), |ring| ring.signal(&self.private))
     }
 
     /// Call before sleeping. Returns whether work came first, for which there may be no kick.
-    pub fn ask_for_kicks(&mut self) -> Result<bool, ProtocolError> {
+    pub fn ask_for_kicks(&mut self, owners: &mut Owners) -> Result<bool, ProtocolError> {
         let mut ready = false;
         if let Some(ring) = &mut self.commands {
             ready |= ring.ask_for_kicks(&self.private)?;
         }
         // A returned interrupt buffer is news only to a backlog.
         if let Some(ring) = &mut self.interrupts
-            && !self.backlog.is_empty()
+            && owners
+                .backlog(self.function)
+                .is_some_and(|backlog| !backlog.is_empty())
         {
             ready |= ring.ask_for_kicks(&self.private)?;
         }
@@ -127,6 +171,21 @@ impl Link {
         let mut rings = self.commands.iter_mut().chain(&mut self.interrupts);
         rings.try_for_each(|ring| ring.suppress_kicks(&self.private))
     }
+}
+
+/// The card's function that a command from `vmm` to its own `function` acts on, if any.
+fn reach(
+    vmm: Function,
+    function: Function,
+    command: &Command,
+    owners: &Owners,
+) -> Option<Function> {
+    if vmm != Function::PF {
+        return (function == Function::PF).then_some(vmm);
+    }
+    // The PF's guest still finds a lent VF on its bus, and its driver would switch it off.
+    (owners.of(function) == vmm || matches!(command, Command::ConfigRead { .. }))
+        .then_some(function)
 }
 
 /// Returns the data of a read, padded with zeros.
@@ -141,22 +200,23 @@ fn execute(card: &mut Hca, function: Function, command: Command) -> [u8; 8] {
             card.bar_read(function, bar, offset, &mut answer[..len])
         }
         Command::BarWrite { bar, offset, data } => card.bar_write(function, bar, offset, data),
-        Command::Reset => card.reset(),
+        Command::Reset => card.reset_function(function),
     }
     answer
 }
 
 fn queue_interrupts(
+    vmm: Function,
     card: &mut Hca,
-    backlog: &mut Backlog,
+    owners: &mut Owners,
     ring: &mut Option<Ring>,
     private: &GuestMemoryMmap,
 ) -> Result<(), ProtocolError> {
-    while let Some(interrupt) = card.pop_interrupt() {
-        backlog.push(interrupt);
+    owners.collect(card);
+    match (owners.backlog(vmm), ring) {
+        (Some(backlog), Some(ring)) => backlog.drain_into(ring, private),
+        _ => Ok(()),
     }
-    ring.as_mut()
-        .map_or(Ok(()), |ring| backlog.drain_into(ring, private))
 }
 
 /// Parts a memory table into the guest's RAM and the private regions.

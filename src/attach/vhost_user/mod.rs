@@ -6,6 +6,7 @@
 mod interrupts;
 mod link;
 mod message;
+mod owners;
 mod ring;
 mod session;
 mod shim;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use vm_memory::GuestMemoryMmap;
 
 pub(crate) use link::Link;
+pub(crate) use owners::Owners;
 pub(crate) use ring::Ring;
 pub(crate) use session::Session;
 

@@ -82,7 +82,7 @@ pub fn sweep(mut options: Options) -> Result<ExitCode> {
     let evidence = Evidence::new(&options);
     let junit = (options.junit.as_ref())
         .map(|path| File::create(path).unwrap_or_else(|error| refuse_file(path, error)));
-    let (fabric, guests) = prepare(&options.setup, options.command.clone())?;
+    let (fabric, guests) = prepare(&options.setup, &[], options.command.clone())?;
 
     // A trace and a capture are of the clean run alone.
     let is_watched = options.setup.fabric.stop_watching();

@@ -58,6 +58,11 @@ impl Sriov {
 }
 
 impl Hca {
+    /// How many VFs the card offers.
+    pub fn vfs(&self) -> u8 {
+        self.profile.pci.vfs
+    }
+
     /// Whether the PF has turned this VF on.
     pub(super) fn is_enabled_vf(&self, function: Function) -> bool {
         (1..=self.config.enabled_vfs()).contains(&function.0)

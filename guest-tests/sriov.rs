@@ -1,0 +1,106 @@
+//! Virtual functions, in their PF's guest and in guests of their own.
+
+mod failures;
+mod traffic;
+
+use crate::harness::{Cluster, assert_has};
+use crate::suite::Test;
+use traffic::{Pair, Place};
+
+/// Node 0 keeps VFs 1 and 2, and gives 4 to node 2 and 3 to node 3. Node 1 keeps all of its own.
+const BOTH_WAYS: &[&str] = &["--vfs", "4", "--vf-guest", "node0", "--vf-guest", "node0"];
+
+const FIRST_LENT: Place = Place::own(2);
+const SECOND_LENT: Place = Place::own(3);
+const LENT: Pair = [FIRST_LENT, SECOND_LENT];
+const PROBED: Pair = [probed(1), probed(4)];
+
+/// In each way: from a VF to another, to its PF, and to another card.
+const PAIRS: [Pair; 6] = [
+    PROBED,
+    [PROBED[0], Place::own(1)],
+    [PROBED[0], Place::own(0)],
+    LENT,
+    [FIRST_LENT, Place::own(0)],
+    [FIRST_LENT, Place::own(1)],
+];
+
+type Traffic = fn(&Cluster, Pair);
+const ON_ANY_LINK: [(&str, Traffic); 4] = [
+    ("ip", traffic::ip),
+    ("ping_pong", traffic::ping_pong),
+    ("rping", traffic::rping),
+    ("multicast", traffic::multicast),
+];
+
+const fn probed(function: u8) -> Place {
+    Place { node: 1, function }
+}
+
+pub fn tests() -> Vec<Test> {
+    let mut tests = both_ways("sriov::", &[]);
+    let slow = [
+        both_ways("sriov::opensm::", &["--sm", "opensm"]),
+        both_ways("sriov::roce::", &["--link", "eth"]),
+        vec![
+            Test::alone("sriov::reboot_and_reload", || {
+                let cluster = Cluster::boot(2, BOTH_WAYS);
+                failures::reboot_and_reload(&cluster);
+                cluster.stop().expect_status(0);
+            }),
+            Test::alone("sriov::sixty_three_vfs", sixty_three),
+        ],
+    ];
+    tests.extend(slow.into_iter().flatten().map(Test::full_only));
+    tests
+}
+
+/// These share one boot, which the last of them uses up.
+fn both_ways(prefix: &str, options: &[&'static str]) -> Vec<Test> {
+    let mut kinds = ON_ANY_LINK.to_vec();
+    if !options.contains(&"eth") {
+        kinds.push(("saquery", traffic::saquery));
+    }
+    let name = |name| format!("{prefix}{name}");
+    let mut tests = vec![Test::shared(name("every_function_is_active"), functions)];
+    tests.extend(kinds.into_iter().map(|(kind, traffic)| {
+        Test::shared(name(kind), move |cluster| {
+            PAIRS.into_iter().for_each(|pair| traffic(cluster, pair));
+        })
+    }));
+    tests.extend([
+        Test::shared(name("catastrophic_error"), failures::catastrophic_error),
+        Test::shared(name("a_killed_guest_is_reclaimed"), failures::killed_guest),
+    ]);
+    let set_up = |test: Test| test.options(BOTH_WAYS).options(options);
+    tests.into_iter().map(set_up).collect()
+}
+
+/// The PCI device id of each RDMA device whose first port is active, in the order of their names.
+fn active_devices(cluster: &Cluster, node: usize) -> Vec<String> {
+    let script = "cd /sys/class/infiniband
+                  for name in $(ls -v); do
+                      [[ $(<$name/ports/1/state) != *ACTIVE ]] || echo $(<$name/device/device)
+                  done";
+    Vec::from_iter(cluster.run(node, script).lines().map(str::to_owned))
+}
+
+fn functions(cluster: &Cluster) {
+    let (pf, vf) = ("0x1003", "0x1004");
+    assert_eq!(active_devices(cluster, 0), [pf, vf, vf]);
+    assert_eq!(active_devices(cluster, 1), [pf, vf, vf, vf, vf]);
+    for Place { node, .. } in LENT {
+        assert_eq!(active_devices(cluster, node), [vf]);
+    }
+    assert_has(&cluster.run(1, "dmesg"), "Running in master mode");
+}
+
+fn sixty_three() {
+    let cluster = Cluster::boot(1, &["--vfs", "63", "--cpus", "2", "--memory", "2G"]);
+    assert_eq!(active_devices(&cluster, 0).len(), 64);
+    traffic::rping(
+        &cluster,
+        [63, 8].map(|function| Place { node: 0, function }),
+    );
+    cluster.stop().expect_status(0);
+}
