@@ -63,19 +63,25 @@ fn protocol(is_v2: bool, entropy: u16) -> Protocol {
     }
 }
 
+impl QpPath {
+    /// Its VLAN and priority, as a frame has them.
+    #[inline]
+    pub(super) fn tag(&self, port: &EthPort) -> u16 {
+        self.get(Self::PRIORITY) << PRIORITY_SHIFT
+            | port.vlan(self.get(Self::VLAN_INDEX)).unwrap_or(0)
+    }
+}
+
 impl Qp {
     /// The header for the peer of a connected QP (`_mlx4_set_path`).
     #[inline]
     pub fn ethernet_to_peer(&self, port: &EthPort) -> Eth {
         let path = self.path();
-        let vlan = path.get(QpPath::TAGGED).then(|| {
-            let id = port.vlan(path.get(QpPath::VLAN_INDEX)).unwrap_or(0);
-            path.get(QpPath::PRIORITY) << PRIORITY_SHIFT | id
-        });
+
         Eth {
             dmac: path.get(QpPath::DMAC),
             smac: port.mac(path.get(QpPath::PATH_BITS)).unwrap_or_default(),
-            vlan,
+            vlan: path.get(QpPath::TAGGED).then(|| path.tag(port)),
             protocol: protocol(
                 self.context.get(QpContext::ROCE_MODE) == RoceAddress::V2,
                 self.context.get(QpContext::ROCE_ENTROPY),
@@ -84,7 +90,7 @@ impl Qp {
     }
 
     /// The header for a datagram. Its GID's entry picks the version.
-    pub fn ethernet_to(&self, port: &EthPort, address: &DatagramSegment) -> Eth {
+    pub fn ethernet_to(&self, port: &EthPort, address: &DatagramSegment, gid_index: u8) -> Eth {
         use DatagramSegment as A;
         // `create_iboe_ah` sets neither flag, and user space leaves junk where it has no tag.
         let is_tagged = match address.get(A::GRH) {
@@ -98,7 +104,7 @@ impl Qp {
             smac: (port.mac(self.path().get(QpPath::PATH_BITS))).unwrap_or_default(),
             vlan: is_tagged.then(|| address.get(A::VLAN)),
             protocol: protocol(
-                port.gid_entry(address.get(A::GID_INDEX)).is_v2(),
+                port.gid_entry(gid_index).is_v2(),
                 u16::from_be_bytes([high, low ^ top]),
             ),
         }

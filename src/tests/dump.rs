@@ -33,7 +33,7 @@ fn dumps_show_the_live_objects() {
     let cq = json!({"cqn": a.send_cq.cqn, "size": 512, "eqn": Host::EQN, "produced": 1, "armed": "solicited", "failed": false, "function": 0});
     assert_eq!(row(Dump::Cq, "cqn", json!(a.send_cq.cqn)), cq);
     let key = json!(format!("{:#010x}", mr.key));
-    let region = json!({"key": key, "type": "region", "valid": true, "pd": PD, "start": "0x7f0000000108", "length": 64, "access": "lr,rr"});
+    let region = json!({"key": key, "type": "region", "valid": true, "pd": PD, "start": "0x7f0000000108", "length": 64, "access": "lr,rr", "function": 0});
     assert_eq!(row(Dump::Mr, "key", key), region);
     assert_eq!(
         b.host.card(|card| card.dump(Dump::Counters))[0]["rcv_bytes"],

@@ -130,9 +130,13 @@ layout! {
     QpPath[0x2c] {
         FORCE_LOOPBACK: bool = byte(0x00, 7, 7);
         TAGGED: bool = byte(0x00, 6, 6);
+        HIDE_VLAN: bool = byte(0x00, 2, 2);
         /// Looped multicast is checked, and by its sender's counter.
         SOURCE_CHECK: bool = byte(0x00, 1, 1);
         CHECK_COUNTER: bool = byte(0x01, 7, 7);
+        /// A bit each for untagged, priority-tagged and tagged frames, from the lowest.
+        SEND_BLOCKED: u8 = byte(0x01, 6, 4);
+        RECEIVE_BLOCKED: u8 = byte(0x01, 2, 0);
         PKEY_INDEX: u8 = byte(0x03, 6, 0);
         COUNTER_INDEX: u8 = at(0x04);
         GRH: bool = byte(0x05, 7, 7);
@@ -140,6 +144,7 @@ layout! {
         PATH_BITS: u8 = byte(0x05, 6, 0);
         DLID: Lid = at(0x06);
         ACK_TIMEOUT: u8 = byte(0x08, 7, 3);
+        FORCE_GID: bool = byte(0x09, 7, 7);
         GID_INDEX: u8 = byte(0x09, 6, 0);
         HOP_LIMIT: u8 = at(0x0b);
         TCLASS_FLOW_LABEL: u32 = word(0x0c, 27, 0);
@@ -151,6 +156,9 @@ layout! {
         SL: u8 = byte(0x20, 5, 2);
         PRIORITY: u16 = byte(0x20, 5, 3);
         VLAN_INDEX: u8 = byte(0x21, 6, 0);
+        FORCE_MAC: bool = byte(0x22, 5, 5);
+        FORCE_VLAN: bool = byte(0x22, 3, 3);
+        CHECK_VLAN: bool = byte(0x23, 0, 0);
         DMAC: Mac = wide(0x26, 6);
     }
 

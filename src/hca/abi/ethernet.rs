@@ -165,9 +165,26 @@ impl UpdateQp {
     pub const CONTEXT: usize = 0x20;
     /// In the QP's mask.
     pub const KEEP_VLAN: u64 = 1 << 33;
-    /// In the path's.
-    pub const MAC_INDEX: u64 = 1 << 34;
-    pub const SOURCE_CHECK: u64 = 1 << 51;
+    /// For each bit of the path's mask, the byte of [`QpPath`](super::QpPath) and the bits that it changes.
+    pub const PATH_FIELDS: [(u8, usize, u8); 17] = [
+        (33, 0x22, 0x20), // FSM
+        (34, 0x05, 0x7f), // MAC_INDEX
+        (35, 0x22, 0x08), // FVL
+        (36, 0x00, 0x40), // CV
+        (37, 0x21, 0x7f), // VLAN_INDEX
+        (38, 0x00, 0x04), // ETH_HIDE_CQE_VLAN
+        (39, 0x01, 0x10), // ETH_TX_BLOCK_UNTAGGED
+        (40, 0x01, 0x20), // ETH_TX_BLOCK_1P
+        (41, 0x01, 0x40), // ETH_TX_BLOCK_TAGGED
+        (42, 0x01, 0x01), // ETH_RX_BLOCK_UNTAGGED
+        (43, 0x01, 0x02), // ETH_RX_BLOCK_1P
+        (44, 0x01, 0x04), // ETH_RX_BLOCK_TAGGED
+        (45, 0x22, 0x40), // FEUP
+        (46, 0x20, 0x38), // SCHED_QUEUE, of which only the priority may change
+        (48, 0x23, 0x01), // FVL_RX
+        (51, 0x00, 0x02), // ETH_SRC_CHECK_MC_LB
+        (54, 0x00, 0x20), // SV
+    ];
 }
 
 /// Where one direction's counters for priority 0 are in [`EthStats`], in units of 8 bytes.

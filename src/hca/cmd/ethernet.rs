@@ -66,7 +66,10 @@ impl Hca {
         use UpdateQp as U;
         let update: U = self.inbox(command)?;
         let (qp_mask, path_mask) = (update.get(U::QP_MASK), update.get(U::PATH_MASK));
-        if qp_mask & !U::KEEP_VLAN != 0 || path_mask & !(U::MAC_INDEX | U::SOURCE_CHECK) != 0 {
+        let known = U::PATH_FIELDS
+            .iter()
+            .fold(0, |mask, (bit, ..)| mask | 1 << bit);
+        if qp_mask & !U::KEEP_VLAN != 0 || path_mask & !known != 0 {
             return Err(Status::BadParam);
         }
         let qp = self
@@ -74,15 +77,14 @@ impl Hca {
             .get_mut(command.get(Hcr::NUMBER))
             .ok_or(Status::BadQpState)?;
         let given: QpContext = update.part(U::CONTEXT);
-        let (mut path, given_path) = (qp.path(), given.part(QpContext::PRIMARY_PATH));
+        let (mut path, given_path): (_, QpPath) = (qp.path(), given.part(QpContext::PRIMARY_PATH));
         if qp_mask & U::KEEP_VLAN != 0 {
             qp.context.take(&given, QpContext::KEEP_VLAN);
         }
-        if path_mask & U::MAC_INDEX != 0 {
-            path.take(&given_path, QpPath::PATH_BITS);
-        }
-        if path_mask & U::SOURCE_CHECK != 0 {
-            path.take(&given_path, QpPath::SOURCE_CHECK);
+        for (bit, offset, bits) in U::PATH_FIELDS {
+            if path_mask & 1 << bit != 0 {
+                path.0[offset] = path.0[offset] & !bits | given_path.0[offset] & bits;
+            }
         }
         qp.context.put(QpContext::PRIMARY_PATH, &path);
         Ok(None)

@@ -4,6 +4,7 @@
 mod channel;
 mod commands;
 mod tunnel;
+mod vport;
 
 use super::abi::{Eqe, EventType};
 use super::pci::ConfigSpace;

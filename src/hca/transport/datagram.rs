@@ -83,10 +83,11 @@ impl Qp {
             Grh::new(sgid, dgid, class, address.get(A::HOP_LIMIT))
         };
         let (port, ethernet) = (&res.node[self.port()], &res.eth[self.port()]);
-        let gid_index = address.get(A::GID_INDEX);
+        let gid_index =
+            (self.path()).source_gid(address.get(A::GID_INDEX), ethernet.link == Link::Eth);
         match ethernet.link {
             Link::Eth => Headers {
-                eth: Some(self.ethernet_to(ethernet, address)),
+                eth: Some(self.ethernet_to(ethernet, address, gid_index)),
                 grh: Some(grh(ethernet.gid(gid_index))),
                 ..Headers::default()
             },

@@ -49,6 +49,9 @@ impl Qp {
             || headers.bth.transport != transport
             || self.service() == ServiceType::Raw
             || self.path().is_tunnel()
+            || headers
+                .eth
+                .is_some_and(|eth| !self.path().lets_in(&res.eth[port], &eth))
         {
             return;
         }
@@ -154,7 +157,7 @@ impl Hca {
 
     /// Loops a packet back, or lets it out, or for multicast both.
     #[inline]
-    fn emit(&mut self, step: Step, (qpn, path): Sender, packet: &Packet) -> Option<u8> {
+    fn emit(&mut self, step: Step, (qpn, path): Sender, packet: &mut Packet) -> Option<u8> {
         let loopback = match step {
             Step::Idle | Step::Local => return None,
             Step::Sent { .. } if path.is_tunnel() => {
@@ -167,6 +170,9 @@ impl Hca {
             Step::Sent { .. } => Loopback::ByAddress,
             Step::Framed(loopback) => loopback,
         };
+        if !path.lets_out(&self.res.eth[path.port()], &mut packet.headers) {
+            return None;
+        }
         self.res
             .counters
             .sent(path.get(QpPath::COUNTER_INDEX), packet);

@@ -64,6 +64,7 @@ impl Qp {
         let has_receives = self.rq.is_some() || self.context.get(QpContext::USES_SRQ);
         if self.service() != ServiceType::Raw
             || !has_receives
+            || !self.path().lets_in(&res.eth[self.port()], &frame.eth)
             || matches!(self.state(), QpState::Init | QpState::Error)
         {
             return;

@@ -1,7 +1,7 @@
 //! Taking, filling and completing a receive WQE, from the QP's own queue or from an SRQ.
 
 use super::execute::Refusal;
-use crate::hca::abi::{Cqe, QpContext, SrqContext, SrqNextSegment};
+use crate::hca::abi::{Cqe, QpContext, QpPath, SrqContext, SrqNextSegment};
 use crate::hca::hook::Kind;
 use crate::hca::qp::Qp;
 use crate::hca::resources::Resources;
@@ -97,6 +97,9 @@ impl Qp {
             };
             cqn = srq.context.get(SrqContext::CQN);
             cqe.set(Cqe::SOURCE_QPN, srqn);
+        }
+        if self.path().get(QpPath::HIDE_VLAN) {
+            cqe = cqe.with(Cqe::TAGGED, false).with(Cqe::VLAN, 0);
         }
         self.complete(res, cqn, cqe.with(Cqe::WQE_INDEX, index), solicited);
     }

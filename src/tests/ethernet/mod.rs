@@ -4,6 +4,7 @@ mod frames;
 mod hostile;
 mod ports;
 mod steering;
+mod vport;
 
 use super::driver::*;
 

@@ -336,8 +336,8 @@ fn the_source_check_blocks_multicast_from_the_same_counter() {
         )
     };
     assert_eq!(update(qps[0].qpn, 1 << 32), Err(Status::BadParam));
-    assert_eq!(update(7, UpdateQp::SOURCE_CHECK), Err(Status::BadQpState));
-    update(qps[0].qpn, UpdateQp::SOURCE_CHECK).unwrap();
+    assert_eq!(update(7, 1 << 51), Err(Status::BadQpState));
+    update(qps[0].qpn, 1 << 51).unwrap();
     qps[0].send_addressed(&frame_to(GROUP));
     assert_eq!(counts(&mut qps), [1, 1, 1]);
 }
