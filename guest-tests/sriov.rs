@@ -1,7 +1,10 @@
 //! Virtual functions, in their PF's guest and in guests of their own.
 
 mod failures;
+mod isolation;
+mod partitions;
 mod traffic;
+mod vport;
 
 use crate::harness::{Cluster, assert_has};
 use crate::suite::Test;
@@ -9,6 +12,9 @@ use traffic::{Pair, Place};
 
 /// Node 0 keeps VFs 1 and 2, and gives 4 to node 2 and 3 to node 3. Node 1 keeps all of its own.
 const BOTH_WAYS: &[&str] = &["--vfs", "4", "--vf-guest", "node0", "--vf-guest", "node0"];
+
+/// With a VF's number behind it, a pattern for its directory in the master's sysfs.
+const IOV: &str = "/sys/class/infiniband/mlx4_0/iov/*:00.";
 
 const FIRST_LENT: Place = Place::own(2);
 const SECOND_LENT: Place = Place::own(3);
@@ -39,6 +45,10 @@ const fn probed(function: u8) -> Place {
 
 pub fn tests() -> Vec<Test> {
     let mut tests = both_ways("sriov::", &[]);
+    tests.push(Test::alone(
+        "sriov::limited_and_full_members",
+        partitions::members,
+    ));
     let slow = [
         both_ways("sriov::opensm::", &["--sm", "opensm"]),
         both_ways("sriov::roce::", &["--link", "eth"]),
@@ -49,6 +59,14 @@ pub fn tests() -> Vec<Test> {
                 cluster.stop().expect_status(0);
             }),
             Test::alone("sriov::sixty_three_vfs", sixty_three),
+            Test::alone(
+                "sriov::a_vf_keeps_to_its_own",
+                isolation::a_vf_keeps_to_its_own,
+            ),
+            Test::alone(
+                "sriov::the_master_rules_the_port",
+                vport::the_master_rules_the_port,
+            ),
         ],
     ];
     tests.extend(slow.into_iter().flatten().map(Test::full_only));
@@ -74,6 +92,18 @@ fn both_ways(prefix: &str, options: &[&'static str]) -> Vec<Test> {
     ]);
     let set_up = |test: Test| test.options(BOTH_WAYS).options(options);
     tests.into_iter().map(set_up).collect()
+}
+
+/// A VF reads most of its settings only when its driver loads.
+fn reload(cluster: &Cluster, Place { node, function }: Place) {
+    let script = format!(
+        "cd /sys/bus/pci/drivers/mlx4_core
+        name=$(echo *.{function})
+        echo $name >unbind
+        echo $name >bind
+        hcasim-wait-port"
+    );
+    cluster.run(node, &script);
 }
 
 /// The PCI device id of each RDMA device whose first port is active, in the order of their names.

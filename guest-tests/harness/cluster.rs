@@ -125,7 +125,7 @@ impl Cluster {
             .args(["-O2", "-Wall", "-Wextra", "-Werror", "-o"])
             .arg(self.session.dir().join(name))
             .args([sources.join(format!("{name}.c")), sources.join("link.c")])
-            .arg("-libverbs")
+            .args(["-libverbs", "-lmlx4"])
             .status();
         assert!(
             status.expect("cannot run gcc").success(),

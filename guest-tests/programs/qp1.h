@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <rdma/ib_user_mad.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -34,11 +35,12 @@ static inline struct agent agent_open(uint8_t class, uint8_t class_version, unsi
 	struct ib_user_mad_reg_req request = {
 		.qpn = 1, .mgmt_class = class, .mgmt_class_version = class_version, .method_mask = { methods }
 	};
-	int fd = open("/dev/infiniband/umad0", O_RDWR);
+	const char *path = getenv("UMAD") ?: "/dev/infiniband/umad0";
+	int fd = open(path, O_RDWR);
 
 	if (fd < 0 || ioctl(fd, IB_USER_MAD_ENABLE_PKEY) ||
 	    ioctl(fd, IB_USER_MAD_REGISTER_AGENT, &request))
-		err(1, "umad0");
+		err(1, "%s", path);
 	return (struct agent){ fd, request.id, class, class_version };
 }
 

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Runs the script on standard input on function $1 of this guest, where 0 is the node's own.
-# It sets $DEVICE to the RDMA device, and $GID to the index of the GID to use.
+# It sets $DEVICE to the RDMA device, $UMAD to its port's, and $GID to the index of the GID to use.
 # A VF beside the PF gets address $2 in a network namespace, so that IP goes through the card too.
 set -euo pipefail
 
@@ -25,7 +25,8 @@ if (($1 > 0)); then
 fi
 
 card=$(echo "$function"/infiniband/*)
-export DEVICE=${card##*/} GID=0
+umad=$(dirname "$(grep -lx 1 "$function"/infiniband_mad/umad*/port)")
+export DEVICE=${card##*/} GID=0 UMAD=/dev/infiniband/${umad##*/}
 if [[ $(<"$card/ports/1/link_layer") == Ethernet ]]; then
     until path=$(grep -ls :ffff:0a14: "$card"/ports/1/gids/? | head -1 || true) && [[ $path ]]; do
         sleep 0.1

@@ -10,7 +10,7 @@ use crate::harness::{Cluster, assert_has};
 const TABLES: [&str; 3] = ["qp", "cq", "mr"];
 
 /// The rows of a table of node 0's card that are a function's.
-fn rows(cluster: &Cluster, table: &str, function: u8) -> Vec<Value> {
+pub fn rows(cluster: &Cluster, table: &str, function: u8) -> Vec<Value> {
     let text = cluster.run(0, &format!("hcasim-ctl --json dump {table} node0"));
     let mut rows: Vec<Value> = serde_json::from_str(&text).unwrap();
     rows.retain(|row| row["function"] == function);

@@ -43,7 +43,7 @@ impl Place {
     }
 
     /// Returns once `listener` prints something.
-    fn serve<'a>(self, cluster: &'a Cluster, server: &str, listener: &str) -> Job<'a> {
+    pub fn serve<'a>(self, cluster: &'a Cluster, server: &str, listener: &str) -> Job<'a> {
         cluster.spawn_listener_in(self.node, server, listener, |script| {
             self.wrap(cluster, script)
         })
