@@ -107,16 +107,17 @@ impl Hca {
         self.res.eth[port].statistics.corrupt += 1;
     }
 
+    /// When the driver will have been quiet for a while, or have had time enough for so many functions.
+    pub(super) fn driver_settles(&self, since: Duration, functions: u32) -> Duration {
+        let quiet = Duration::from_millis(self.profile.ports.training_ms.into());
+        (self.last_command + quiet).min(since + quiet * LONGEST_TRAINING * functions)
+    }
+
     /// mlx4_en listens before it opens a port, so an Ethernet link need not wait.
     fn link_due(&self, port: u8) -> Option<Duration> {
         let opened = self.ports[usize::from(port - 1)].opened?;
         Some(match self.link(port) {
-            Link::Ib => {
-                let quiet = Duration::from_millis(self.profile.ports.training_ms.into());
-                (self.last_command + quiet).min(
-                    opened + quiet * LONGEST_TRAINING * (1 + u32::from(self.config.enabled_vfs())),
-                )
-            }
+            Link::Ib => self.driver_settles(opened, 1 + u32::from(self.config.enabled_vfs())),
             Link::Eth => opened,
         })
     }

@@ -74,6 +74,12 @@ fn the_master_gets_one_event_for_each_arm() {
     };
     assert_eq!(word(&master, 1, 2, 12), OFFLINE);
     arm(&master);
+    assert_eq!(
+        word(&master, 1, 2, 12),
+        OFFLINE,
+        "the master is still at work"
+    );
+    master.rig.sleep(Duration::from_secs(1));
     assert_eq!((word(&master, 1, 2, 12), waiting()), (0, vec![]));
     [2, 33]
         .into_iter()
@@ -274,6 +280,8 @@ fn a_tunnel_joins_a_vf_to_the_master_alone_even_with_the_link_down() {
 fn a_lost_guests_objects_go_still_until_the_master_frees_them() {
     let (rig, master, [vf, other], remote) = cards();
     arm(&master);
+    rig.sleep(Duration::from_secs(1));
+    assert_eq!(word(&master, 1, 2, 12), 0);
     let [(mut lost, mut peer), (mut kept, far)] =
         [&vf, &other].map(|host| pair_on([host, &remote], ServiceType::Rc, [&unchanged; 2]));
     lost.expect(1, 8);

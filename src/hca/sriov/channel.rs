@@ -76,7 +76,10 @@ impl Hca {
     }
 
     pub(in crate::hca) fn read_vf_channel(&mut self, function: Function, offset: u64) -> u32 {
-        let has_master = self.sriov.has_master;
+        // A VF that probes before its master's mlx4_ib gets a node GUID of 0, which librdmacm refuses.
+        let is_settled = |since| self.driver_settles(since, 1) <= self.res.schedule.now;
+        let is_online = self.sriov.is_online || self.sriov.master_since.is_some_and(is_settled);
+        self.sriov.is_online = is_online;
         let Some(channel) = self.sriov.vf(function).map(|vf| &vf.channel) else {
             return 0;
         };
@@ -87,7 +90,7 @@ impl Hca {
             2 => CAN_RESET,
             3 => {
                 flag(channel.reset_toggle, RESET_REQUEST | RESET_ACK)
-                    | flag(!has_master || channel.in_flr, OFFLINE)
+                    | flag(!is_online || channel.in_flr, OFFLINE)
             }
             _ => 0,
         }

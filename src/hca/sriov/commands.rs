@@ -16,7 +16,10 @@ impl Hca {
         }
         match command.get(Hcr::OPCODE) {
             Opcode::AccessMem => self.access_mem(command)?,
-            Opcode::ArmCommChannel => (self.sriov.has_master, self.sriov.is_armed) = (true, true),
+            Opcode::ArmCommChannel => {
+                self.sriov.master_since.get_or_insert(self.res.schedule.now);
+                self.sriov.is_armed = true;
+            }
             Opcode::GenEqe => {
                 let function = self.function(command.get(Hcr::INDEX))?;
                 let eqn = u8::try_from(command.get(Hcr::TARGET_EQN)).or(Err(Status::BadIndex))?;

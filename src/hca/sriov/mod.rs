@@ -6,6 +6,8 @@ mod commands;
 mod tunnel;
 mod vport;
 
+use std::time::Duration;
+
 use super::abi::{Eqe, EventType};
 use super::pci::ConfigSpace;
 use super::profile::PciIdentity;
@@ -26,8 +28,9 @@ pub(super) struct VirtualFunction {
 
 pub(super) struct Sriov {
     pub vfs: Vec<VirtualFunction>,
-    /// The master has armed the channel since the last reset, so it is ready for its VFs.
-    has_master: bool,
+    /// When the master first armed the channel after the last reset.
+    master_since: Option<Duration>,
+    is_online: bool,
     is_armed: bool,
 }
 
@@ -40,7 +43,8 @@ impl Sriov {
         };
         Self {
             vfs: (0..id.vfs).map(vf).collect(),
-            has_master: false,
+            master_since: None,
+            is_online: false,
             is_armed: false,
         }
     }
@@ -132,7 +136,7 @@ impl Hca {
 
     fn stop_vf(&mut self, function: Function) {
         self.still_objects(function);
-        let tells_master = self.sriov.has_master && self.is_enabled_vf(function);
+        let tells_master = self.sriov.master_since.is_some() && self.is_enabled_vf(function);
         if self
             .sriov
             .vf(function)
