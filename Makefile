@@ -4,9 +4,9 @@ export PATH := $(HOME)/.cargo/bin:$(PATH)
 
 HCASIM := target/release/hcasim
 RUFF := target/ruff/bin/ruff
-SCRIPTS = $(shell grep -rlE '^\#(!/.*sh$$| shellcheck shell=)' .ci fixtures guest-tests qemu src)
+SCRIPTS = $(shell grep -rlE '^\#(!/.*sh$$| shellcheck shell=)' .ci fixtures guest-tests packaging qemu src)
 
-.PHONY: build run test test-full lint bench debug-kernel tools
+.PHONY: build run test test-full lint bench deb debug-kernel tools
 .NOTPARALLEL:
 
 build: tools
@@ -38,6 +38,11 @@ $(RUFF): | tools
 bench: build
 	@.ci/install-tools ibsim-utils opensm
 	cargo bench --locked --bench fabric --bench subnet
+
+deb:
+	@.ci/install-tools dpkg-dev
+	cargo build --locked --release
+	packaging/deb.sh $(HCASIM) target
 
 debug-kernel:
 	@.ci/install-tools bc bison flex libelf-dev

@@ -5,11 +5,12 @@ use std::fs::{self, File};
 use std::io::{Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::thread;
 
 use nix::sys::signal::Signal;
 use nix::sys::termios::tcgetattr;
 
-use crate::harness::{Session, assert_has};
+use crate::harness::{Cluster, Session, assert_has};
 use crate::suite::Test;
 
 /// These tests have no use for the card, and boot sooner without its driver.
@@ -33,6 +34,7 @@ pub fn tests() -> Vec<Test> {
         Test::alone("command::a_reboot_runs_the_command_again", reboot),
         Test::alone("command::the_shell_has_a_terminal", shell),
         Test::alone("command::standard_input_is_a_script", script_on_stdin),
+        Test::alone("command::two_runs_at_once", two_runs).full_only(),
         Test::alone("command::a_timeout_gives_124", timeout),
         Test::alone("command::a_warning_gives_1", warning),
         Test::alone("command::a_panic_gives_1", panic),
@@ -233,4 +235,25 @@ fn leaves_nothing(signal: Signal, status: Option<i32>) {
     for dir in [session.temp_dir(), session.dir()] {
         assert_eq!(fs::read_dir(dir).unwrap().count(), 0);
     }
+}
+
+/// Both have the same names and addresses, and one loses its cable and its guests.
+fn two_runs() {
+    let [first, second] = thread::scope(|scope| {
+        [(); 2]
+            .map(|()| scope.spawn(|| Cluster::boot(2, &[])))
+            .map(|boot| boot.join().unwrap())
+    });
+    let ping_pong = |cluster: &Cluster| {
+        assert_has(
+            &cluster.pair("ibv_rc_pingpong --events --iters 100")[1],
+            "100 iters in",
+        )
+    };
+    ping_pong(&first);
+    first.run(0, "hcasim-ctl link down node0:1");
+    ping_pong(&second);
+    drop(first);
+    second.run(1, "ping -c 1 -w 60 node0-ib");
+    second.stop().expect_status(0);
 }

@@ -2,12 +2,15 @@
 //!
 //! `cargo test --release --test guest -- [FILTER]` runs them; `--include-ignored` adds the slow ones.
 
+mod attach;
 mod capture;
 mod command;
 mod diags;
 mod ethernet;
 mod faults;
 mod harness;
+mod hotplug;
+mod installed;
 mod kernels;
 mod known_bugs;
 mod lifecycle;
@@ -50,6 +53,9 @@ fn main() -> std::process::ExitCode {
         serve::tests,
         sweep::tests,
         capture::tests,
+        attach::tests,
+        hotplug::tests,
+        installed::tests,
         roce::tests,
         uplink::tests,
     ];

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use nix::sys::signal::Signal;
 
-use crate::harness::{Finished, Session, assert_has};
+use crate::harness::{Finished, Session, VHOST_USER, assert_has};
 use crate::suite::Test;
 
 pub fn tests() -> Vec<Test> {
@@ -31,7 +31,12 @@ fn serve(options: &[&str], name: &str) -> (Session, String) {
 
 /// Starts QEMU from a shell, as a user would, and has it answer a monitor command and quit.
 fn ask_qemu(arguments: &str, command: &str) -> Finished {
-    let qemu = Session::start(&["prepare"])
+    let attach = if arguments.contains("vfio-user") {
+        "vfio-user"
+    } else {
+        "vhost-user"
+    };
+    let qemu = Session::start(&["prepare", "--attach", attach])
         .finish()
         .expect_status(0)
         .stdout;
@@ -74,7 +79,7 @@ fn virtual_functions() {
 }
 
 fn unshared_memory() {
-    let (_server, arguments) = serve(&[], "node1");
+    let (_server, arguments) = serve(VHOST_USER, "node1");
     let card_only = &arguments[arguments.find("-chardev").unwrap()..];
     let complaint = ask_qemu(&format!("-machine q35 {card_only}"), "info pci")
         .expect_status(1)

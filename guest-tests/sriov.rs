@@ -94,6 +94,21 @@ fn both_ways(prefix: &str, options: &[&'static str]) -> Vec<Test> {
     tests.into_iter().map(set_up).collect()
 }
 
+/// For a first card with one VF in its PF's guest, and one that is lent.
+pub fn across_the_first_card(cluster: &Cluster) {
+    let vf = Place {
+        node: 0,
+        function: 1,
+    };
+    for pair in [
+        [vf, FIRST_LENT],
+        [vf, Place::own(0)],
+        [FIRST_LENT, Place::own(1)],
+    ] {
+        traffic::rping(cluster, pair);
+    }
+}
+
 /// A VF reads most of its settings only when its driver loads.
 fn reload(cluster: &Cluster, Place { node, function }: Place) {
     let script = format!(

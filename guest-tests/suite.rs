@@ -1,5 +1,6 @@
 //! Declaring guest tests, and running them one fabric at a time.
 
+use std::env;
 use std::process::ExitCode;
 use std::sync::Mutex;
 
@@ -84,7 +85,12 @@ impl Test {
                 Body::Shared(body) => {
                     let cluster = match idle.filter(|(booted_with, _)| *booted_with == setup) {
                         Some((_, cluster)) => cluster,
-                        None => Cluster::boot(setup.nodes, &setup.options),
+                        None => {
+                            let more = env::var("HCASIM_TEST_OPTIONS").unwrap_or_default();
+                            let options =
+                                setup.options.iter().copied().chain(more.split_whitespace());
+                            Cluster::boot(setup.nodes, &Vec::from_iter(options))
+                        }
                     };
                     body(&cluster);
                     // Kernel splats are the only lines of a console that hcasim repeats.

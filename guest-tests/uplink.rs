@@ -1,14 +1,13 @@
 //! RoCE through the uplink: to the kernel's Soft-RoCE, and to another daemon.
 
-use std::fs;
 use std::io::{BufRead, BufReader};
-use std::os::unix::fs::PermissionsExt;
+
 use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 
 use crate::capture::{finish, tshark};
-use crate::harness::{Cluster, Session, assert_has};
+use crate::harness::{Cluster, assert_has, qemu_with};
 use crate::programs::CM_LISTENER;
 use crate::roce::PRO;
 use crate::suite::Test;
@@ -53,25 +52,11 @@ fn long_messages(ends: [&Cluster; 2], address: &str) {
 
 /// A guest that leaves its card alone, and runs Soft-RoCE on a virtio NIC that is plugged into `socket`.
 fn boot_soft_roce(dir: &TempDir, socket: &str) -> Cluster {
-    let qemu = Session::start(&["prepare"])
-        .finish()
-        .expect_status(0)
-        .stdout;
-    let wrapper = dir.path().join("qemu");
-    let script = r#"#!/bin/sh
-        case $* in *node0*)
-            set -- "$@" -device virtio-net-pci,netdev=up,romfile= \
-                -netdev "stream,id=up,addr.type=unix,addr.path=$SOCKET,reconnect-ms=100"
-        esac
-        exec "$QEMU" "$@""#;
-    fs::write(&wrapper, script).unwrap();
-    fs::set_permissions(&wrapper, fs::Permissions::from_mode(0o755)).unwrap();
-    let settings = [
-        format!("HCASIM_QEMU={}", wrapper.display()),
-        format!("QEMU={}", qemu.trim_end()),
-        format!("SOCKET={socket}"),
-    ];
-    let launcher = [&["env".into()], &settings[..]].concat();
+    let nic = format!(
+        "-device virtio-net-pci,netdev=up,romfile= \
+         -netdev stream,id=up,addr.type=unix,addr.path={socket},reconnect-ms=100"
+    );
+    let launcher = qemu_with(dir.path(), "vhost-user", &nic);
     let guest = Cluster::boot_under(&launcher, 1, &["--no-load"]);
     guest.run(
         0,

@@ -90,7 +90,8 @@ EOF
     cat >>src/hw/misc/meson.build <<'EOF'
 
 system_ss.add(when: 'CONFIG_VHOST_USER_PCIDEV',
-              if_true: files('vhost-user-pcidev.c', 'vhost-user-pcidev-link.c'))
+              if_true: files('vhost-user-pcidev.c', 'vhost-user-pcidev-iommu.c',
+                             'vhost-user-pcidev-link.c'))
 EOF
 }
 

@@ -23,11 +23,6 @@
 #include "hw/qdev-properties.h"
 #include "hw/qdev-properties-system.h"
 #endif
-#if __has_include("system/address-spaces.h")
-#include "system/address-spaces.h"
-#else
-#include "exec/address-spaces.h"
-#endif
 #include "vhost-user-pcidev.h"
 
 #define QEMU_AT_LEAST(major, minor) \
@@ -67,6 +62,7 @@ struct Pcidev {
     PcidevLink *link;
     /* In messages: 0 for the PF, and from 1 up for its VFs. */
     uint16_t function;
+    PcidevIommu *iommu;
     PcidevBar bars[BARS];
     MemoryRegion *msix_table_bar;
     MemoryRegion *msix_pba_bar;
@@ -385,6 +381,7 @@ static bool learn_function(Pcidev *s, const PcidevBarShape *shapes,
         pci_get_long(config + express + PCI_EXP_DEVCAP) & PCI_EXP_DEVCAP_FLR) {
         s->flr_byte = express + PCI_EXP_DEVCTL + 1;
     }
+    s->iommu = pcidev_iommu_new(pci, s->link, s->function);
     return true;
 }
 
@@ -448,6 +445,7 @@ static void function_exit(PCIDevice *pci)
 {
     Pcidev *s = PCIDEV(pci);
 
+    g_clear_pointer(&s->iommu, pcidev_iommu_free);
     set_intx(s, false);
     msix_uninit(pci, s->msix_table_bar, s->msix_pba_bar);
 }
@@ -499,12 +497,6 @@ static void pf_realize(PCIDevice *pci, Error **errp)
     if (!chr) {
         error_setg(errp, "the device needs chardev=ID, where ID names a "
                    "-chardev socket,id=ID,path=SOCKET");
-        return;
-    }
-    if (pci_device_iommu_address_space(pci) != &address_space_memory) {
-        error_setg(errp, "the device's DMA cannot go through a guest IOMMU; "
-                   "remove the IOMMU, or put the device on a bus with "
-                   "bypass_iommu=on");
         return;
     }
     s->link = pcidev_link_open(chr, &link_ops, s, errp);

@@ -9,7 +9,7 @@
 
 #include "chardev/char.h"
 
-/* Numbered as in Linux's virtio_pcidev.h, which has no reset. */
+/* Numbered as in Linux's virtio_pcidev.h, which has neither reset nor IOMMU. */
 enum {
     PCIDEV_OP_CFG_READ = 1,
     PCIDEV_OP_CFG_WRITE = 2,
@@ -18,6 +18,8 @@ enum {
     PCIDEV_OP_INT = 6,
     PCIDEV_OP_MSI = 7,
     PCIDEV_OP_RESET = 0x80,
+    PCIDEV_OP_IOMMU_SWITCH = 0x81,
+    PCIDEV_OP_IOMMU_MAP = 0x82,
 };
 
 /* Little-endian in the rings, host order everywhere else. */
@@ -55,5 +57,12 @@ void pcidev_link_post(PcidevLink *link, PcidevMsg msg);
 uint64_t pcidev_link_call(PcidevLink *link, PcidevMsg msg);
 /* Delivers now the interrupts that the backend has queued. */
 void pcidev_link_poll_interrupts(PcidevLink *link);
+
+/* Keeps the backend informed of a function's IOMMU mappings, if it has any. */
+typedef struct PcidevIommu PcidevIommu;
+
+PcidevIommu *pcidev_iommu_new(PCIDevice *pci, PcidevLink *link,
+                              uint16_t function);
+void pcidev_iommu_free(PcidevIommu *iommu);
 
 #endif

@@ -1,9 +1,11 @@
 //! What the command says when it cannot do as asked. No guest is booted.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
+use serde_json::Value;
 use tempfile::TempDir;
 
 /// hcasim with an empty cache, and no tools with which to fill it.
@@ -421,5 +423,116 @@ fn profiles_are_found_by_name_and_from_their_scenario() {
         ("trace show far.toml", 2, "far.toml: line 1: "),
     ] {
         assert_ends(hcasim(&dir, &[]).args(args.split(' ')), status, &[words]);
+    }
+}
+
+#[test]
+fn vfio_user_says_what_it_cannot_do() {
+    let dir = TempDir::new().unwrap();
+    for (line, cause) in [
+        ("run --attach vfio-user --vfs 1", "SR-IOV"),
+        ("run --attach node1=VFIO-user --iommu", "--iommu"),
+        ("serve --dir s --attach vfio-user --vfs 1", "SR-IOV"),
+        ("run --attach vfio", "vhost-user or vfio-user"),
+        ("run --attach node2=vfio-user", "last node is node1"),
+    ] {
+        assert_ends(
+            &mut hcasim(&dir, &Vec::from_iter(line.split(' '))),
+            2,
+            &[cause],
+        );
+    }
+}
+
+#[test]
+fn serve_describes_each_card_for_programs_and_for_libvirt() {
+    let dir = TempDir::new().unwrap();
+    let args = [
+        "serve",
+        "--dir",
+        "a,<b>",
+        "--attach",
+        "node1=vfio-user",
+        "--json",
+        "--libvirt",
+    ];
+    let mut server = hcasim(&dir, &args).stdout(Stdio::piped()).spawn().unwrap();
+    let lines = BufReader::new(server.stdout.take().unwrap())
+        .lines()
+        .take(2);
+    let rows =
+        Vec::<Value>::from_iter(lines.map(|line| serde_json::from_str(&line.unwrap()).unwrap()));
+    server.kill().and_then(|()| server.wait()).unwrap();
+    for (row, socket, in_xml) in [
+        (
+            &rows[0],
+            "a,<b>/node0.sock",
+            r#"a,,&lt;b&gt;/node0.sock"/>"#,
+        ),
+        (
+            &rows[1],
+            "a,<b>/node1.vfio",
+            "a,&lt;b&gt;/node1.vfio&quot;}",
+        ),
+    ] {
+        assert_eq!(row["socket"], dir.path().join(socket).to_str().unwrap());
+        assert!(row["libvirt"].as_str().unwrap().contains(in_xml), "{row}");
+    }
+}
+
+#[test]
+fn the_cache_is_listed_and_cleared_by_kind() {
+    let dir = TempDir::new().unwrap();
+    assert_ends(&mut hcasim(&dir, &["cache", "--json"]), 0, &["[]"]);
+    let entries =
+        ["qemu-01", "stock-qemu-02", "logs"].map(|name| dir.path().join("hcasim").join(name));
+    for entry in &entries {
+        fs::create_dir_all(entry).unwrap();
+        fs::write(entry.join("file"), [0; 2048]).unwrap();
+    }
+    assert_ends(
+        &mut hcasim(&dir, &["cache"]),
+        0,
+        &["stock-qemu-02", "2.00 KiB"],
+    );
+    assert_ends(
+        &mut hcasim(&dir, &["cache", "clear", "logs", ".."]),
+        2,
+        &["has no .."],
+    );
+    assert_ends(
+        &mut hcasim(&dir, &["cache", "clear", "qemu", "--json"]),
+        0,
+        &[r#""bytes":2048"#],
+    );
+    assert_eq!(
+        entries.each_ref().map(|entry| entry.exists()),
+        [false, true, true]
+    );
+    assert_ends(&mut hcasim(&dir, &["cache", "clear"]), 0, &[]);
+    assert_eq!(entries.map(|entry| entry.exists()), [false; 3]);
+}
+
+#[test]
+fn the_command_describes_itself() {
+    let dir = TempDir::new().unwrap();
+    assert_ends(
+        &mut hcasim(&dir, &["completions", "bash"]),
+        0,
+        &["--vf-guest"],
+    );
+    assert_ends(&mut hcasim(&dir, &["man"]), 0, &[".TH hcasim 1"]);
+    assert_ends(
+        &mut hcasim(&dir, &["doctor", "--json"]),
+        1,
+        &[r#"{"state":"missing","subject":"mmdebstrap""#],
+    );
+    for (no_color, has_colour) in [("", true), ("1", false)] {
+        let mut command = hcasim(&dir, &["--help"]);
+        let output = command
+            .env("CLICOLOR_FORCE", "1")
+            .env("NO_COLOR", no_color)
+            .output();
+        assert_eq!(output.unwrap().stdout.contains(&0x1b), has_colour);
     }
 }

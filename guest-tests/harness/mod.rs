@@ -5,11 +5,35 @@
 mod cluster;
 mod session;
 
-use std::thread;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 pub use cluster::{Cluster, Job};
 pub use session::Session;
+
+/// For tests of what only this way in has, when `HCASIM_ATTACH` gives the others another.
+pub const VHOST_USER: &[&str] = &["--attach", "vhost-user"];
+
+/// A launcher under which node 0's QEMU gets `more` arguments, in a shell's notation.
+pub fn qemu_with(dir: &Path, attach: &str, more: &str) -> Vec<String> {
+    let qemu = Session::start(&["prepare", "--attach", attach])
+        .finish()
+        .expect_status(0)
+        .stdout;
+    let wrapper = dir.join("qemu");
+    let script =
+        format!("#!/bin/sh\ncase $* in *node0*) set -- \"$@\" {more}; esac\nexec \"$QEMU\" \"$@\"");
+    fs::write(&wrapper, script).unwrap();
+    fs::set_permissions(&wrapper, fs::Permissions::from_mode(0o755)).unwrap();
+    vec![
+        "env".into(),
+        format!("HCASIM_QEMU={}", wrapper.display()),
+        format!("HCASIM_ATTACH={attach}"),
+        format!("QEMU={}", qemu.trim_end()),
+    ]
+}
 
 /// Only a hang takes this long.
 const PATIENCE: Duration = Duration::from_secs(600);

@@ -55,6 +55,10 @@ impl Session {
             .stdin(Stdio::null());
         command.stdout(File::create(root.path().join("stdout")).unwrap());
         command.stderr(File::create(root.path().join("stderr")).unwrap());
+        // Whichever way in is under test, virtual functions have only one.
+        if args.iter().any(|word| word.as_ref() == "--vfs") {
+            command.env_remove("HCASIM_ATTACH");
+        }
         adjust(&mut command);
         Self {
             child: command.spawn().unwrap(),

@@ -14,7 +14,7 @@ pub fn a_vf_keeps_to_its_own() {
     let stderr = cluster.stop().expect_status(1).stderr;
     let violations = stderr
         .lines()
-        .filter(|line| line.contains("driver violation: "));
+        .filter(|line| line.contains("node0: driver violation: "));
     let is_expected = violations.map(|line| line.contains("doorbell-wrong-function"));
     assert_eq!(Vec::from_iter(is_expected), [true; 2], "{stderr}");
 }

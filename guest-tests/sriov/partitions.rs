@@ -126,10 +126,12 @@ fn join(cluster: &Cluster, place: Place) {
 fn rping(cluster: &Cluster, [client, server]: [Place; 2]) -> String {
     let command = format!("rping -v -V -C 1 -a {}", address(server));
     // A server that nobody has reached waits for ever.
-    let listen = format!("{{ {command} -s & echo $! >/tmp/server; wait; }}");
+    let listen = format!("sh -c 'echo $$ >/tmp/server; exec {command} -s'");
     let job = server.serve(cluster, &listen, CM_LISTENER);
     let output = client.run(cluster, &format!("{command} -c 2>&1 || true"));
     server.run(cluster, "kill $(</tmp/server) || true");
-    job.succeed();
+    cluster
+        .session
+        .wait_until("the server's end", || job.status().is_some());
     output
 }

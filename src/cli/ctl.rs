@@ -12,8 +12,6 @@ use hcasim::daemon::{self, AnyRequest, Controller, Reply};
 use hcasim::fabric::Request;
 use hcasim::hca::{Dump, Event};
 use hcasim::lab;
-use serde_json::Value;
-use tabwriter::TabWriter;
 
 use super::{BAD_USAGE, CANNOT_RUN, fabric};
 
@@ -220,28 +218,9 @@ impl Query {
         }
         Ok(match reply {
             Reply::Error(cause) => (BAD_USAGE, format!("hcasim: {cause}\n").into()),
-            Reply::Rows(rows) if self.json => (0, format!("{}\n", Value::Array(rows)).into()),
-            Reply::Rows(rows) => (0, table(&rows)?),
+            Reply::Rows(rows) => (0, super::rows::render(&rows, self.json)?),
         })
     }
-}
-
-fn table(rows: &[Value]) -> Result<Vec<u8>> {
-    let rows = Vec::from_iter(rows.iter().filter_map(Value::as_object));
-    let cell = |value: &Value| match value {
-        Value::Null => "-".to_owned(),
-        Value::String(text) => text.replace(char::is_control, " "),
-        _ => value.to_string(),
-    };
-    let headings = rows.first().map(|row| Vec::from_iter(row.keys().cloned()));
-    let mut out = TabWriter::new(Vec::new());
-    for cells in headings
-        .into_iter()
-        .chain(rows.iter().map(|row| row.values().map(cell).collect()))
-    {
-        writeln!(out, "{}", cells.join("\t"))?;
-    }
-    Ok(out.into_inner()?)
 }
 
 pub fn ctl(mut options: Options) -> Result<ExitCode> {

@@ -6,24 +6,31 @@ use std::io::{self, Write};
 use std::process::{Command, ExitCode};
 
 use anyhow::Result;
+use serde_json::json;
 
+use super::rows::render;
 use crate::vm::{Accel, Cache, IMAGE_TOOLS, Image, KERNEL_TOOLS, Qemu, find_tool};
 
 /// Exits with 1 if something stands in the way of `hcasim run`.
-pub fn doctor() -> Result<ExitCode> {
+pub fn doctor(as_json: bool) -> Result<ExitCode> {
+    let (mut rows, mut text) = (Vec::new(), String::new());
+    let mut row = |state: &str, subject: &str, detail: &dyn Display| {
+        text += &format!("{state:<8} {subject:<12} {detail}\n");
+        rows.push(json!({"state": state, "subject": subject, "detail": detail.to_string()}));
+    };
     let cache = Cache::of_user()?;
     let mut missing = BTreeSet::new();
-    row("ok", "cache", cache.root().display())?;
+    row("ok", "cache", &cache.root().display());
 
     for (tool, package) in IMAGE_TOOLS {
         if let Ok(path) = which::which(tool) {
-            row("ok", tool, path.display())?;
+            row("ok", tool, &path.display());
         } else {
             row(
                 "missing",
                 tool,
-                format_args!("builds the guest image; in the package {package}"),
-            )?;
+                &format_args!("builds the guest image; in the package {package}"),
+            );
             missing.insert(package);
         }
     }
@@ -32,41 +39,41 @@ pub fn doctor() -> Result<ExitCode> {
     for (tool, package) in KERNEL_TOOLS {
         if !IMAGE_TOOLS.contains(&(tool, package)) {
             match find_tool(tool) {
-                Some(path) => row("ok", tool, path.display())?,
+                Some(path) => row("ok", tool, &path.display()),
                 None => row(
                     "optional",
                     tool,
-                    format_args!("for --kernel and --module; in the package {package}"),
-                )?,
+                    &format_args!("for --kernel and --module; in the package {package}"),
+                ),
             }
         }
     }
 
     let image = Image::cached(&cache);
     match &image {
-        Some(dir) => row("ok", "guest image", dir.display())?,
+        Some(dir) => row("ok", "guest image", &dir.display()),
         None => row(
             "later",
             "guest image",
-            "built on first use, or by `hcasim prepare`",
-        )?,
+            &"built on first use, or by `hcasim prepare`",
+        ),
     }
 
     let qemu = Qemu::find(&cache);
     match &qemu {
-        Ok(Some(qemu)) => row("ok", "QEMU", qemu.path().display())?,
+        Ok(Some(qemu)) => row("ok", "QEMU", &qemu.path().display()),
         Ok(None) => {
             row(
                 "later",
                 "QEMU",
-                "built on first use, or by `hcasim prepare`",
-            )?;
+                &"built on first use, or by `hcasim prepare`",
+            );
             for package in Qemu::build_packages().filter(|package| !is_installed(package)) {
-                row("missing", package, "needed to build QEMU")?;
+                row("missing", package, &"needed to build QEMU");
                 missing.insert(package);
             }
         }
-        Err(error) => row("missing", "QEMU", format_args!("{error:#}"))?,
+        Err(error) => row("missing", "QEMU", &format_args!("{error:#}")),
     }
 
     if let (Ok(Some(qemu)), Some(_)) = (&qemu, image) {
@@ -74,25 +81,23 @@ pub fn doctor() -> Result<ExitCode> {
             Accel::Kvm => "KVM",
             Accel::Tcg => "TCG; KVM needs a /dev/kvm that you may write to and that runs guests",
         };
-        row("ok", "accelerator", verdict)?;
+        row("ok", "accelerator", &verdict);
     }
 
     if !missing.is_empty() {
         let packages = Vec::from_iter(missing.iter().copied()).join(" ");
-        writeln!(
-            io::stdout(),
-            "\nTo get what is missing:\n  sudo apt-get install {packages}"
-        )?;
+        text += &format!("\nTo get what is missing:\n  sudo apt-get install {packages}\n");
     }
+    io::stdout().write_all(&if as_json {
+        render(&rows, true)?
+    } else {
+        text.into()
+    })?;
     Ok(if missing.is_empty() && qemu.is_ok() {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE
     })
-}
-
-fn row(state: &str, subject: &str, detail: impl Display) -> io::Result<()> {
-    writeln!(io::stdout(), "{state:<8} {subject:<12} {detail}")
 }
 
 fn is_installed(package: &str) -> bool {

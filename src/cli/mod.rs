@@ -1,10 +1,14 @@
 //! Arguments, messages and exit statuses.
 
+mod cache;
 mod check;
 mod ctl;
 mod doctor;
 mod fabric;
+mod libvirt;
+mod manual;
 mod profile;
+mod rows;
 mod run;
 mod serve;
 mod software;
@@ -12,6 +16,7 @@ mod sweep;
 mod trace;
 
 use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -27,9 +32,16 @@ const CANNOT_RUN: u8 = 125;
 /// For a bad file too.
 const BAD_USAGE: u8 = 2;
 
-/// A ConnectX-3 InfiniBand card, and the fabric behind it, for QEMU guests.
+/// A ConnectX-3 InfiniBand and RoCE card, and the fabric behind it, for QEMU guests.
 #[derive(Parser)]
-#[command(version)]
+#[command(
+    version,
+    after_help = "\
+Examples:
+  hcasim run -- ibv_devinfo
+  hcasim run --scenario faults.toml --kernel ~/linux -- ./test.sh
+  hcasim serve --dir /tmp/fabric"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -56,7 +68,23 @@ enum Command {
     /// Build QEMU, the guest image and kernels now rather than on first use, and print QEMU's path
     Prepare(SoftwareOptions),
     /// Say what is installed, what is missing and how to get it
-    Doctor,
+    Doctor {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// List or clear what hcasim has built and fetched
+    Cache(cache::Options),
+    /// Print a shell's completions
+    #[command(after_help = "Example:\n  source <(hcasim completions bash)")]
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page
+    #[command(after_help = "Example:\n  hcasim man | man -l -")]
+    Man {
+        /// Write a page for each command there
+        #[arg(long)]
+        dir: Option<PathBuf>,
+    },
 }
 
 pub fn main() -> ExitCode {
@@ -76,7 +104,10 @@ pub fn main() -> ExitCode {
         Command::Check(options) => check::check(&options),
         Command::Profile(verb) => profile::profile(&verb),
         Command::Trace(verb) => Ok(trace::trace(verb)),
-        Command::Doctor => doctor::doctor(),
+        Command::Doctor { json } => doctor::doctor(json),
+        Command::Cache(options) => cache::cache(&options),
+        Command::Completions { shell } => manual::completions(Cli::command(), shell),
+        Command::Man { dir } => manual::man(Cli::command(), dir.as_deref()),
     };
     result.unwrap_or_else(|error| {
         log::error!("{error:#}");
@@ -90,7 +121,7 @@ pub fn main() -> ExitCode {
 
 fn prepare(options: &SoftwareOptions) -> Result<ExitCode> {
     let prepared = options.prepare(&Cache::of_user()?, options.nodes_named())?;
-    writeln!(io::stdout(), "{}", prepared.qemu.path().display())?;
+    writeln!(io::stdout(), "{}", prepared.qemus[0].path().display())?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -107,7 +138,7 @@ fn refuse(reason: impl std::fmt::Display) -> ! {
         .exit()
 }
 
-fn refuse_file(path: &std::path::Path, reason: impl std::fmt::Display) -> ! {
+fn refuse_file(path: &Path, reason: impl std::fmt::Display) -> ! {
     log::error!("{}: {reason}", path.display());
     std::process::exit(BAD_USAGE.into())
 }

@@ -28,6 +28,7 @@ Examples:
   hcasim run -n 4 --timeout 600 -- ./test.sh
   hcasim run --append mlx4_core.msi_x=0
   hcasim run --kernel node1=6.1 -- ./test.sh
+  hcasim run --attach vfio-user -- ibstat
   hcasim run --vfs 4 --vf-guest node0 -- ibstat
   git bisect run hcasim run --kernel . --build -- ./test.sh
 
@@ -59,6 +60,10 @@ pub struct Setup {
 
     #[command(flatten)]
     software: SoftwareOptions,
+
+    /// Give each guest an IOMMU, and report the card's DMA to what is not mapped there
+    #[arg(long)]
+    iommu: bool,
 
     /// Look for leaked kernel memory when CMD has ended; needs a kernel with kmemleak
     #[arg(long)]
@@ -158,8 +163,12 @@ pub fn prepare(
 
     let cache = Cache::of_user()?;
     let nodes = seats.all().len();
+    options
+        .software
+        .attach
+        .check(nodes, fabric.card_mut(0).vfs(), options.iommu);
     let Prepared {
-        qemu,
+        qemus,
         image,
         software,
     } = options.software.prepare(&cache, nodes)?;
@@ -168,8 +177,9 @@ pub fn prepare(
         seats,
         accel: options
             .accel
-            .map_or_else(|| Accel::detect(&cache, &qemu, &image), Ok)?,
-        qemu,
+            .map_or_else(|| Accel::detect(&cache, &qemus[0], &image), Ok)?,
+        qemus,
+        iommu: options.iommu,
         image,
         software,
         kmemleak: options.kmemleak,

@@ -11,15 +11,22 @@ use anyhow::{Context, Result};
 use clap::Args;
 use hcasim::daemon::Daemon;
 use hcasim::hca::Function;
+use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::fabric::{FabricOptions, conclude};
-use crate::vm::card_arguments;
+use super::libvirt;
+use super::software::AttachOptions;
+use crate::vm::Card;
 
 const TICK: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
+#[command(after_help = "\
+Examples:
+  hcasim serve --dir /tmp/fabric
+  hcasim serve --dir /tmp/fabric --attach vfio-user --libvirt")]
 pub struct Options {
     #[command(flatten)]
     fabric: FabricOptions,
@@ -27,11 +34,27 @@ pub struct Options {
     /// Where the sockets go; made if it does not exist
     #[arg(long)]
     dir: PathBuf,
+
+    #[command(flatten)]
+    attach: AttachOptions,
+
+    /// Print the arguments for an IOMMU too
+    #[arg(long)]
+    iommu: bool,
+
+    /// Print a libvirt domain for each node, in place of QEMU's arguments
+    #[arg(long)]
+    libvirt: bool,
+
+    /// Print one line of JSON for each node
+    #[arg(long)]
+    json: bool,
 }
 
 pub fn serve(options: &Options) -> Result<ExitCode> {
     let (mut fabric, lab, _) = options.fabric.build();
     let vfs = fabric.card_mut(0).vfs();
+    options.attach.check(fabric.cards(), vfs, options.iommu);
     let dir = path::absolute(&options.dir)?;
     fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
@@ -40,21 +63,44 @@ pub fn serve(options: &Options) -> Result<ExitCode> {
         daemon.open_uplink(uplink)?;
     }
 
-    for (seat, socket) in daemon.sockets() {
-        let vfs = if seat.function == Function::PF {
-            vfs
-        } else {
-            0
-        };
-        let arguments = card_arguments("1G", socket, vfs);
-        let quoted = shlex::bytes::try_join(arguments.iter().map(|word| word.as_bytes()))?;
-        io::stdout().write_all(&[format!("{seat}: ").as_bytes(), &quoted, b"\n"].concat())?;
+    for (seat, attach, socket) in daemon.sockets() {
+        if attach == options.attach.of(seat.node) {
+            let card = Card {
+                attach,
+                socket,
+                vfs: if seat.function == Function::PF {
+                    vfs
+                } else {
+                    0
+                },
+                iommu: options.iommu,
+                slot: options.libvirt.then_some(libvirt::SLOT),
+            };
+            io::stdout().write_all(&describe(options, &seat.to_string(), &card)?)?;
+        }
     }
-    log::info!("give these arguments to the QEMU that `hcasim prepare` names; Ctrl-C stops");
+    log::info!(
+        "these are for the QEMU that `hcasim prepare` names, given the same --attach; Ctrl-C stops"
+    );
 
     while daemon.is_running() && signals.pending().next().is_none() {
         thread::sleep(TICK);
     }
     daemon.stop()?;
     Ok(u8::from(conclude(&lab, options.fabric.strict)).into())
+}
+
+fn describe(options: &Options, name: &str, card: &Card) -> Result<Vec<u8>> {
+    let arguments = card.arguments("1G")?;
+    let domain = (options.libvirt.then(|| libvirt::domain(name, card))).transpose()?;
+    if options.json {
+        let words = Vec::from_iter(arguments.iter().map(|word| word.to_string_lossy()));
+        let row = json!({"node": name, "socket": card.socket.to_string_lossy(), "arguments": words, "libvirt": domain});
+        return Ok(format!("{row}\n").into());
+    }
+    let quoted = shlex::bytes::try_join(arguments.iter().map(|word| word.as_bytes()))?;
+    Ok(domain.map_or_else(
+        || [name.as_bytes(), b": ", &quoted, b"\n"].concat(),
+        String::into_bytes,
+    ))
 }

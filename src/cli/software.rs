@@ -1,4 +1,4 @@
-//! The options that say what the guests run: packages, kernels, modules and rdma-core.
+//! The options that say what the guests run: QEMU, packages, kernels, modules and rdma-core.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -6,14 +6,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::{Args, ValueEnum};
+use hcasim::daemon::Attach;
 
 use super::refuse;
 use crate::vm::{Cache, Choice, Image, Kernels, Package, Qemu, RdmaCore, Software, Source};
 
 #[derive(Args)]
 pub struct SoftwareOptions {
+    #[command(flatten)]
+    pub attach: AttachOptions,
+
     /// More Debian packages for the guest image
     #[arg(long, value_name = "PKG,…", value_delimiter = ',')]
     install: Vec<Package>,
@@ -35,9 +39,44 @@ pub struct SoftwareOptions {
     rdma_core: Vec<PerNode<RdmaCore>>,
 }
 
+#[derive(Args)]
+pub struct AttachOptions {
+    /// How QEMU gets the card: vhost-user, or vfio-user for stock QEMU; may be repeated [default: vhost-user]
+    #[arg(long, value_name = "[nodeN=]WAY", env = "HCASIM_ATTACH", value_parser = per_node(parse_attach))]
+    attach: Vec<PerNode<Attach>>,
+}
+
+impl AttachOptions {
+    pub fn of(&self, node: usize) -> Attach {
+        pick(&self.attach, node).unwrap_or_default()
+    }
+
+    /// Exits if a node is to have what its way cannot give.
+    pub fn check(&self, nodes: usize, vfs: u8, iommu: bool) {
+        for node in self.attach.iter().filter_map(|way| way.node) {
+            require_node("--attach", node.into(), nodes);
+        }
+        let lack = match (vfs, iommu) {
+            _ if (0..nodes).all(|node| self.of(node) != Attach::VfioUser) => return,
+            (0, false) => return,
+            (0, true) => "--iommu, since its guest's RAM would be mapped page by page",
+            _ => "virtual functions, since QEMU hides its SR-IOV capability",
+        };
+        refuse(format_args!(
+            "a vfio-user card cannot have {lack}; use --attach vhost-user"
+        ));
+    }
+}
+
+fn parse_attach(text: &Path) -> Result<Attach> {
+    Attach::from_str(&text.to_string_lossy(), true)
+        .ok()
+        .context("give vhost-user or vfio-user")
+}
+
 /// All that guests boot from.
 pub struct Prepared {
-    pub qemu: Qemu,
+    pub qemus: Vec<Qemu>,
     pub image: Image,
     pub software: Vec<Arc<Software>>,
 }
@@ -47,11 +86,15 @@ impl SoftwareOptions {
     pub fn prepare(&self, cache: &Cache, nodes: usize) -> Result<Prepared> {
         let choices = self.choices(nodes);
         let kernels = Kernels::get(cache, &choices, self.build)?;
-        let qemu = Qemu::find_or_build(cache)?;
+        let mut qemus = Vec::<Qemu>::new();
+        for attach in (0..nodes).map(|node| self.attach.of(node)) {
+            let known = qemus.iter().find(|qemu| qemu.attach == attach).cloned();
+            qemus.push(known.map_or_else(|| Qemu::get(cache, attach), Ok)?);
+        }
         let image = Image::get_or_build(cache, &self.install)?;
         let software = Software::for_nodes(cache, &image, &kernels, &choices)?;
         Ok(Prepared {
-            qemu,
+            qemus,
             image,
             software,
         })
@@ -66,7 +109,8 @@ impl SoftwareOptions {
         let kernels = self.kernel.iter().map(|value| ("--kernel", value.node));
         let modules = self.module.iter().map(|value| ("--module", value.node));
         let builds = self.rdma_core.iter().map(|v| ("--rdma-core", v.node));
-        let all = kernels.chain(modules).chain(builds);
+        let ways = self.attach.attach.iter().map(|v| ("--attach", v.node));
+        let all = kernels.chain(modules).chain(builds).chain(ways);
         all.filter_map(|(flag, node)| Some((flag, node?.into())))
     }
 

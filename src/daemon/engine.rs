@@ -1,6 +1,6 @@
 //! The one thread that owns the fabric and works every guest's queues.
 
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, RawFd};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -13,6 +13,7 @@ use super::sleep::Sleeper;
 use super::uplink::Medium;
 use super::violations::ViolationLog;
 use crate::attach::vhost_user::{Link, Owners, ProtocolError};
+use crate::attach::{Attach, vfio_user};
 use crate::fabric::Fabric;
 use crate::hca::Hca;
 use crate::lab::Lab;
@@ -21,10 +22,18 @@ use crate::lab::Lab;
 /// it may be holding the core of the very guest that it waits for.
 const SPIN: Duration = Duration::from_micros(5);
 
+/// So many letters, and then a turn, however fast they come.
+const LETTERS_PER_TURN: usize = 128;
+
+enum Connection {
+    Vhost(Link),
+    Vfio(vfio_user::Link),
+}
+
 /// A VMM's connection.
 struct Guest {
     seat: Seat,
-    link: Link,
+    connection: Connection,
     violations: ViolationLog,
     hang_up: Latch,
     /// The frontend broke the protocol, and its queues are no longer touched.
@@ -32,23 +41,31 @@ struct Guest {
 }
 
 impl Guest {
-    /// Runs `work` on the link. A protocol error ends this connection and nothing else.
+    /// Runs `work` on a vhost-user link. A protocol error ends this connection and nothing else.
     fn attempt<T: Default>(
         &mut self,
         fabric: &mut Fabric,
         owners: &mut [Owners],
         work: impl FnOnce(&mut Link, &mut Hca, &mut Owners) -> Result<T, ProtocolError>,
     ) -> T {
-        if self.broken {
+        let (Connection::Vhost(link), false) = (&mut self.connection, self.broken) else {
             return T::default();
-        }
+        };
         let node = self.seat.node;
-        work(&mut self.link, fabric.card_mut(node), &mut owners[node]).unwrap_or_else(|error| {
+        work(link, fabric.card_mut(node), &mut owners[node]).unwrap_or_else(|error| {
             log::warn!("{}: hanging up on the VMM: {error}", self.seat);
             self.broken = true;
             self.hang_up.set();
             T::default()
         })
+    }
+
+    fn kick_fds(&self) -> impl Iterator<Item = RawFd> {
+        let link = match &self.connection {
+            Connection::Vhost(link) => Some(link),
+            Connection::Vfio(_) => None,
+        };
+        link.into_iter().flat_map(Link::kick_fds)
     }
 }
 
@@ -88,12 +105,16 @@ impl Engine {
         }
         let mut spin_until = Duration::ZERO;
         loop {
-            while let Some(letter) = self.inbox.pop() {
+            let mut letters = 0;
+            while letters < LETTERS_PER_TURN
+                && let Some(letter) = self.inbox.pop()
+            {
+                letters += 1;
                 match letter {
                     Letter::Event { seat, event, done } => {
-                        self.handle(seat, event)?;
+                        let answer = self.handle(seat, event)?;
                         // The sender waits for this, so it is still there.
-                        let _ = done.send(());
+                        let _ = done.send(answer);
                     }
                     Letter::Call(work) => work(&mut self.fabric),
                     Letter::Uplink(medium) => {
@@ -103,7 +124,7 @@ impl Engine {
                     Letter::Stop => return Ok(()),
                 }
             }
-            let busy = self.turn()?;
+            let busy = self.turn()? || letters == LETTERS_PER_TURN;
             let now = self.start.elapsed();
             if busy {
                 spin_until = now + SPIN;
@@ -131,6 +152,9 @@ impl Engine {
         }
         for guest in &mut self.guests {
             guest.attempt(&mut self.fabric, &mut self.owners, Link::send_interrupts);
+            if let Connection::Vfio(link) = &mut guest.connection {
+                link.send_interrupts(self.fabric.card_mut(guest.seat.node));
+            }
             guest
                 .violations
                 .drain(self.fabric.card_mut(guest.seat.node), &self.lab, now);
@@ -158,12 +182,15 @@ impl Engine {
         Ok(())
     }
 
-    fn handle(&mut self, seat: Seat, event: Event) -> Result<()> {
+    fn handle(&mut self, seat: Seat, event: Event) -> Result<[u8; 8]> {
         let index = self.guests.iter().position(|guest| guest.seat == seat);
         match (event, index) {
-            (Event::Connected { hang_up }, _) => self.guests.push(Guest {
+            (Event::Connected { attach, hang_up }, _) => self.guests.push(Guest {
                 seat,
-                link: Link::new(seat.function),
+                connection: match attach {
+                    Attach::VhostUser => Connection::Vhost(Link::new(seat.function)),
+                    Attach::VfioUser => Connection::Vfio(vfio_user::Link::default()),
+                },
                 violations: ViolationLog::new(seat.node),
                 hang_up,
                 broken: false,
@@ -172,29 +199,33 @@ impl Engine {
                 let guest = &mut self.guests[index];
                 // A change may close a kick fd, and epoll would hold on to it while QEMU has it open.
                 guest
-                    .link
                     .kick_fds()
                     .try_for_each(|fd| self.sleeper.unwatch(fd))?;
                 guest.attempt(&mut self.fabric, &mut self.owners, |link, card, owners| {
                     link.apply(change, card, owners)
                 });
-                guest
-                    .link
-                    .kick_fds()
-                    .try_for_each(|fd| self.sleeper.watch(fd))?;
+                guest.kick_fds().try_for_each(|fd| self.sleeper.watch(fd))?;
+            }
+            (Event::Asked(request), Some(index)) => {
+                if let Connection::Vfio(link) = &mut self.guests[index].connection {
+                    self.fabric.set_time(self.start.elapsed());
+                    return Ok(link.apply(request, self.fabric.card_mut(seat.node)));
+                }
             }
             (Event::Disconnected, Some(index)) => {
                 let guest = self.guests.swap_remove(index);
                 guest
-                    .link
                     .kick_fds()
                     .try_for_each(|fd| self.sleeper.unwatch(fd))?;
-                guest
-                    .link
-                    .close(self.fabric.card_mut(seat.node), &mut self.owners[seat.node]);
+                let card = self.fabric.card_mut(seat.node);
+                match guest.connection {
+                    Connection::Vhost(link) => link.close(card, &mut self.owners[seat.node]),
+                    Connection::Vfio(_) => card.power_off(),
+                }
             }
             (_, None) => {}
         }
-        Ok(())
+        // What a card that has gone reads as.
+        Ok([0xff; 8])
     }
 }

@@ -26,9 +26,9 @@ impl Latch {
     }
 
     /// Waits for this latch, which means stop, or for one of `sources`.
-    pub fn wait<const N: usize>(
-        &self,
-        sources: [BorrowedFd; N],
+    pub fn wait<'a>(
+        &'a self,
+        sources: impl IntoIterator<Item = BorrowedFd<'a>>,
         timeout: PollTimeout,
     ) -> Result<Wake> {
         let all = [self.as_fd()].into_iter().chain(sources);

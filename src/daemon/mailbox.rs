@@ -1,4 +1,4 @@
-//! How other threads reach the engine. Nothing on the data path comes this way.
+//! How other threads reach the engine. Of the data path, only vfio-user's doorbells come this way.
 
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
@@ -10,6 +10,8 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use super::Seat;
 use super::latch::Latch;
 use super::uplink::Medium;
+use crate::attach::Attach;
+use crate::attach::vfio_user::Request;
 use crate::attach::vhost_user::Change;
 use crate::fabric::Fabric;
 
@@ -17,9 +19,11 @@ use crate::fabric::Fabric;
 pub(super) enum Event {
     /// The engine sets `hang_up` to end the connection.
     Connected {
+        attach: Attach,
         hang_up: Latch,
     },
     Changed(Change),
+    Asked(Request),
     Disconnected,
 }
 
@@ -27,7 +31,8 @@ pub(super) enum Letter {
     Event {
         seat: Seat,
         event: Event,
-        done: Sender<()>,
+        /// Takes the data of a read.
+        done: Sender<[u8; 8]>,
     },
     Call(Box<dyn FnOnce(&mut Fabric) + Send>),
     Uplink(Box<dyn Medium>),
@@ -62,7 +67,7 @@ pub(super) fn new() -> io::Result<(Mailbox, Inbox)> {
 
 impl Mailbox {
     /// Returns once the engine has acted on the event.
-    pub fn report(&self, seat: Seat, event: Event) -> io::Result<()> {
+    pub fn report(&self, seat: Seat, event: Event) -> io::Result<[u8; 8]> {
         let (done, wait) = mpsc::channel();
         self.post(Letter::Event { seat, event, done });
         wait.recv().map_err(stopped)

@@ -19,6 +19,7 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+pub use crate::attach::Attach;
 use crate::fabric::Fabric;
 use crate::hca::Function;
 use crate::lab::Lab;
@@ -33,11 +34,11 @@ pub use uplink::Uplink;
 
 /// A running fabric. Dropping it stops it.
 ///
-/// Each socket serves one QEMU at a time, through the `vhost-user-pcidev` device.
+/// Each function serves one QEMU at a time, through `vhost-user-pcidev` or `vfio-user-pci`.
 /// When that QEMU goes, its card powers off or its VF is reset, and another may connect.
 pub struct Daemon {
     has_uplink: bool,
-    sockets: Vec<(Seat, PathBuf)>,
+    sockets: Vec<(Seat, Attach, PathBuf)>,
     stopping: Latch,
     mailbox: Mailbox,
     lab: Lab,
@@ -47,7 +48,8 @@ pub struct Daemon {
 
 impl Daemon {
     /// Listens on `dir/node0.sock`, `dir/node1.sock`… and `dir/control.sock` before it returns.
-    /// A card's VFs get `dir/node0-vf1.sock`… Creates `dir` if need be.
+    /// A card's VFs get `dir/node0-vf1.sock`…, and a card with none gets `dir/node0.vfio` too, for
+    /// vfio-user. Creates `dir` if need be.
     ///
     /// A socket that a dead daemon left is replaced. One that is still served is an error.
     pub fn start(fabric: Fabric, dir: &Path) -> Result<Self> {
@@ -59,17 +61,29 @@ impl Daemon {
         let seats = Vec::from_iter((0..fabric.cards()).flat_map(|node| {
             (0..=fabric.card_mut(node).vfs()).map(move |number| Seat::new(node, Function(number)))
         }));
-        let path = |&seat| (seat, dir.join(format!("{seat}.sock")));
-        let paths: Vec<_> = seats.iter().map(path).collect();
+
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)
             .create(dir)
             .with_context(|| format!("cannot create {}", dir.display()))?;
-        let sockets: Vec<_> = paths
-            .iter()
-            .map(|(_, path)| Socket::listen(path))
-            .collect::<Result<_>>()?;
+        let (mut paths, mut sockets) = (Vec::new(), Vec::new());
+        for &seat in &seats {
+            let ways = [(Attach::VhostUser, "sock"), (Attach::VfioUser, "vfio")];
+            // QEMU hides the SR-IOV capability of a vfio-user device.
+            let count = if fabric.card_mut(seat.node).vfs() == 0 {
+                2
+            } else {
+                1
+            };
+            let mut own = Vec::new();
+            for (attach, ending) in ways.into_iter().take(count) {
+                let path = dir.join(format!("{seat}.{ending}"));
+                own.push((attach, Socket::listen(&path)?));
+                paths.push((seat, attach, path));
+            }
+            sockets.push(own);
+        }
 
         let control = Socket::listen(&dir.join(control::SOCKET_NAME))?;
 
@@ -91,10 +105,10 @@ impl Daemon {
             engine: Some(engine),
             supervisors: Vec::new(),
         };
-        for (seat, socket) in seats.into_iter().zip(sockets) {
+        for (seat, sockets) in seats.into_iter().zip(sockets) {
             let supervisor = Supervisor {
                 seat,
-                socket,
+                sockets,
                 mailbox: daemon.mailbox.clone(),
                 stopping: daemon.stopping.clone(),
             };
@@ -125,24 +139,26 @@ impl Daemon {
         }
     }
 
-    /// The socket of a card.
+    /// The vhost-user socket of a card.
     ///
     /// # Panics
     /// If the fabric has no such card.
     pub fn socket(&self, node: usize) -> &Path {
-        self.socket_of(Seat::new(node, Function::PF))
+        self.socket_of(Seat::new(node, Function::PF), Attach::VhostUser)
             .expect("the fabric has no such card")
     }
 
     /// The socket of a card or of a VF, if the fabric has it.
-    pub fn socket_of(&self, seat: Seat) -> Option<&Path> {
+    pub fn socket_of(&self, seat: Seat, attach: Attach) -> Option<&Path> {
         self.sockets()
-            .find_map(|(own, path)| (own == seat).then_some(path))
+            .find_map(|(own, way, path)| ((own, way) == (seat, attach)).then_some(path))
     }
 
     /// Every socket for a VMM: each card's, followed by those of its VFs.
-    pub fn sockets(&self) -> impl Iterator<Item = (Seat, &Path)> {
-        self.sockets.iter().map(|(seat, path)| (*seat, &**path))
+    pub fn sockets(&self) -> impl Iterator<Item = (Seat, Attach, &Path)> {
+        self.sockets
+            .iter()
+            .map(|(seat, attach, path)| (*seat, *attach, &**path))
     }
 
     /// False once the engine thread has failed. [`stop`](Self::stop) then tells why.

@@ -4,8 +4,11 @@
 //! ever made. Bytes are copied out, and the copy is what gets checked.
 #![allow(unsafe_code)]
 
+mod iommu;
 mod scatter;
 mod space;
 
+pub(crate) use iommu::Iommu;
 pub(crate) use scatter::ScatterList;
+pub(crate) use space::Access;
 pub use space::{DmaFault, DmaSpace};

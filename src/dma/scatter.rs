@@ -3,7 +3,7 @@
 use std::ptr;
 use std::sync::atomic::{Ordering, fence};
 
-use super::{DmaFault, DmaSpace};
+use super::{Access, DmaFault, DmaSpace};
 
 /// Host memory that stays valid for as long as its list or slice does.
 #[derive(Clone, Copy, Debug)]
@@ -69,8 +69,8 @@ impl ScatterList {
 
     /// Appends a range, joining it to the last one where they touch.
     #[inline]
-    pub fn push(&mut self, address: u64, len: usize) -> Result<(), DmaFault> {
-        self.space.pieces(address, len, |host, _, len| {
+    pub fn push(&mut self, address: u64, len: usize, access: Access) -> Result<(), DmaFault> {
+        self.space.pieces(address, len, access, |host, _, len| {
             match self.spans.last_mut() {
                 Some(last) if last.host + last.len == host => last.len += len,
                 _ => self.spans.push(Span { host, len }),
@@ -151,7 +151,7 @@ mod tests {
         let mut list = ScatterList::default();
         list.reset(space);
         for &(address, len) in ranges {
-            list.push(address, len).unwrap();
+            list.push(address, len, Access::Write).unwrap();
         }
         list
     }

@@ -7,25 +7,38 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
 use vm_memory::{GuestAddress, GuestMemoryBackend, GuestMemoryMmap, GuestMemoryRegion};
 use zerocopy::{FromBytes, IntoBytes};
 
-/// An access that is not wholly inside the guest's RAM, or a word that is not aligned.
+use super::Iommu;
+
+/// Which way the card moves data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read = 1,
+    Write = 2,
+}
+
+/// An access that is not wholly inside the guest's RAM, that its IOMMU does not allow, or of a word
+/// that is not aligned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("cannot reach {len} bytes at {address:#x}")]
 #[non_exhaustive]
 pub struct DmaFault {
     pub address: u64,
     pub len: usize,
+    /// What the IOMMU refused, if it was that.
+    pub(crate) denied: Option<Access>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Region {
     start: u64,
     len: usize,
     host: usize,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Mapping {
     regions: Vec<Region>,
+    iommu: Option<Iommu>,
     /// Keeps every `Region::host` mapped.
     _memory: GuestMemoryMmap,
 }
@@ -52,6 +65,7 @@ impl DmaSpace {
         regions.sort_by_key(|region| std::cmp::Reverse(region.len));
         Self(Some(Arc::new(Mapping {
             regions,
+            iommu: None,
             _memory: memory,
         })))
     }
@@ -62,17 +76,44 @@ impl DmaSpace {
         memory.map(Self::new).map_err(std::io::Error::other)
     }
 
+    /// The same RAM, with each address translated first.
+    pub(crate) fn behind(&self, iommu: &Iommu) -> Self {
+        Self(self.0.as_deref().map(|own| {
+            Arc::new(Mapping {
+                iommu: Some(iommu.clone()),
+                ..own.clone()
+            })
+        }))
+    }
+
     pub(super) fn is_same(&self, other: &Self) -> bool {
         self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
     }
 
-    /// The host address of `address`, and how many bytes follow it in its region.
+    /// The host address of `address`, and how many bytes follow it in one piece.
     #[inline]
-    fn locate(&self, address: u64) -> Option<(usize, usize)> {
-        self.0.as_ref()?.regions.iter().find_map(|region| {
+    fn locate(&self, address: u64, access: Access) -> Option<(usize, usize)> {
+        let mapping = self.0.as_ref()?;
+        let (address, room) = match &mapping.iommu {
+            Some(iommu) => iommu.translate(address, access)?,
+            None => (address, usize::MAX),
+        };
+        mapping.regions.iter().find_map(|region| {
             let offset = usize::try_from(address.checked_sub(region.start)?).ok()?;
-            (offset < region.len).then(|| (region.host + offset, region.len - offset))
+            (offset < region.len).then(|| (region.host + offset, room.min(region.len - offset)))
         })
+    }
+
+    /// The fault of an access that failed at `at`.
+    #[cold]
+    fn fault(&self, (address, len): (u64, usize), at: u64, access: Access) -> DmaFault {
+        let iommu = self.0.as_ref().and_then(|mapping| mapping.iommu.as_ref());
+        let is_denied = iommu.is_some_and(|iommu| iommu.translate(at, access).is_none());
+        DmaFault {
+            address,
+            len,
+            denied: is_denied.then_some(access),
+        }
     }
 
     /// Visits the mapped pieces of a range as (host address, offset in the range, length).
@@ -81,9 +122,10 @@ impl DmaSpace {
         &self,
         address: u64,
         len: usize,
+        access: Access,
         mut visit: impl FnMut(usize, usize, usize),
     ) -> Result<(), DmaFault> {
-        if let Some((host, room)) = self.locate(address)
+        if let Some((host, room)) = self.locate(address, access)
             && room >= len
         {
             // With the length known, the copy of a small record is a few moves.
@@ -96,8 +138,8 @@ impl DmaSpace {
         while done < len {
             let at = address.checked_add(done as u64);
             let (host, room) = at
-                .and_then(|at| self.locate(at))
-                .ok_or(DmaFault { address, len })?;
+                .and_then(|at| self.locate(at, access))
+                .ok_or_else(|| self.fault((address, len), at.unwrap_or(address), access))?;
             let piece = room.min(len - done);
             visit(host, done, piece);
             done += piece;
@@ -105,18 +147,20 @@ impl DmaSpace {
         Ok(())
     }
 
+    /// Copies out of the RAM. After a fault, some of `bytes` may have been filled.
     #[inline]
     pub fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), DmaFault> {
-        self.pieces(address, bytes.len(), |host, at, len| {
+        self.pieces(address, bytes.len(), Access::Read, |host, at, len| {
             let from = ptr::with_exposed_provenance(host);
             // SAFETY: `pieces` gives `len` mapped bytes, and no slice points into guest RAM.
             unsafe { ptr::copy_nonoverlapping(from, bytes[at..at + len].as_mut_ptr(), len) }
         })
     }
 
+    /// Copies into the RAM. After a fault, some of `bytes` may have been written.
     #[inline]
     pub fn write(&self, address: u64, bytes: &[u8]) -> Result<(), DmaFault> {
-        self.pieces(address, bytes.len(), |host, at, len| {
+        self.pieces(address, bytes.len(), Access::Write, |host, at, len| {
             let to = ptr::with_exposed_provenance_mut(host);
             // SAFETY: `pieces` gives `len` writable bytes, and no slice points into guest RAM.
             unsafe { ptr::copy_nonoverlapping(bytes[at..at + len].as_ptr(), to, len) }
@@ -132,18 +176,18 @@ impl DmaSpace {
 
     /// A pointer to a mapped, aligned `T`.
     #[inline]
-    fn word<T>(&self, address: u64) -> Result<*mut T, DmaFault> {
+    fn word<T>(&self, address: u64, access: Access) -> Result<*mut T, DmaFault> {
         let len = size_of::<T>();
-        self.locate(address)
+        self.locate(address, access)
             .filter(|&(host, room)| room >= len && host % len == 0)
             .map(|(host, _)| ptr::with_exposed_provenance_mut(host))
-            .ok_or(DmaFault { address, len })
+            .ok_or_else(|| self.fault((address, len), address, access))
     }
 
     /// Reads a big-endian word in one piece, before any later read.
     #[inline]
     pub(crate) fn acquire_be32(&self, address: u64) -> Result<u32, DmaFault> {
-        let word = self.word(address)?;
+        let word = self.word(address, Access::Read)?;
         // SAFETY: `word` is mapped and aligned while `self` lives.
         Ok(u32::from_be(
             unsafe { AtomicU32::from_ptr(word) }.load(Ordering::Acquire),
@@ -153,7 +197,7 @@ impl DmaSpace {
     /// Writes a byte after every earlier write, as an owner bit needs.
     #[inline]
     pub(crate) fn release_u8(&self, address: u64, value: u8) -> Result<(), DmaFault> {
-        let byte = self.word(address)?;
+        let byte = self.word(address, Access::Write)?;
         // SAFETY: `byte` is mapped while `self` lives.
         unsafe { AtomicU8::from_ptr(byte) }.store(value, Ordering::Release);
         Ok(())
@@ -168,7 +212,8 @@ impl DmaSpace {
         address: u64,
         update: impl FnOnce(u64) -> u64,
     ) -> Result<u64, DmaFault> {
-        let word = self.word(address)?;
+        self.word::<u64>(address, Access::Read)?;
+        let word = self.word(address, Access::Write)?;
         // SAFETY: `word` is mapped and aligned while `self` lives.
         let word = unsafe { AtomicU64::from_ptr(word) };
         let old = u64::from_le(word.load(Ordering::Acquire));
@@ -206,7 +251,11 @@ mod tests {
             ("past the end", 0x9000, 1),
             ("round the address space", u64::MAX, 0x2000),
         ] {
-            let fault = Err(DmaFault { address, len });
+            let fault = Err(DmaFault {
+                address,
+                len,
+                denied: None,
+            });
             assert_eq!(space().read(address, &mut vec![0; len]), fault, "{case}");
             assert_eq!(space().write(address, &vec![0; len]), fault, "{case}");
         }

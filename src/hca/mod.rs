@@ -38,13 +38,14 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use crate::dma::{DmaSpace, ScatterList};
+use crate::dma::{DmaSpace, Iommu, ScatterList};
 use abi::Hcr;
 use cmd::Phase;
 pub use dump::Dump;
 use inject::Fault;
 pub use inject::{Event, Injection};
 use pci::ConfigSpace;
+pub(crate) use pci::{BAR0_SIZE, BAR2_SIZE};
 use port::{Identity, Node};
 use ports::PortStatus;
 pub use profile::{Link, Profile};
@@ -83,6 +84,8 @@ pub struct Hca {
     block_loopback: BlockLoopback,
     config: ConfigSpace,
     ram: DmaSpace,
+    /// Of the functions whose guests translate their DMA.
+    iommus: FxHashMap<Function, Iommu>,
     sriov: Sriov,
     phase: Phase,
     fault: Option<Fault>,
@@ -119,6 +122,7 @@ impl Hca {
             identity,
             block_loopback: BlockLoopback::default(),
             ram: DmaSpace::default(),
+            iommus: FxHashMap::default(),
             sriov: Sriov::new(&profile.pci),
             phase: Phase::Reset,
             fault: None,
@@ -157,6 +161,27 @@ impl Hca {
         self.apply_config();
     }
 
+    /// Puts an IOMMU with no mappings in front of a function, or takes it away.
+    pub(crate) fn switch_iommu(&mut self, function: Function, is_on: bool) {
+        self.iommus.remove(&function);
+        self.iommus
+            .extend(is_on.then(|| (function, Iommu::default())));
+        self.apply_config();
+    }
+
+    pub(crate) fn iommu(&self, function: Function) -> Option<&Iommu> {
+        self.iommus.get(&function)
+    }
+
+    /// What a function reaches of `ram`.
+    fn dma_space(&self, function: Function, ram: &DmaSpace, is_bus_master: bool) -> DmaSpace {
+        match self.iommu(function) {
+            _ if !is_bus_master => DmaSpace::default(),
+            Some(iommu) => ram.behind(iommu),
+            None => ram.clone(),
+        }
+    }
+
     /// The list that is kept for reuse would hold on to RAM.
     fn forget_targets(&mut self) {
         self.res.target = ScatterList::default();
@@ -165,6 +190,9 @@ impl Hca {
     /// The guest has gone: the card forgets everything, lets go of the RAM, and its links fall.
     pub fn power_off(&mut self) {
         self.ram = DmaSpace::default();
+        let sriov = &mut self.sriov;
+        self.iommus
+            .retain(|&function, _| sriov.vf(function).is_some_and(|vf| vf.ram.is_some()));
         self.res.signals = signals::Signals::default();
         self.reset();
     }
@@ -180,7 +208,7 @@ impl Hca {
     /// What the reset register does. Config space is left alone, since the driver restores only part of it.
     fn restart_firmware(&mut self) {
         let old = std::mem::replace(self, Self::new(self.profile.clone(), &self.identity));
-        self.block_loopback = old.block_loopback;
+        (self.block_loopback, self.iommus) = (old.block_loopback, old.iommus);
         self.ports = old.ports.map(PortStatus::after_reset);
         (self.config, self.ram, self.res.signals) = (old.config, old.ram, old.res.signals);
         self.res.schedule.now = old.res.schedule.now;
@@ -191,11 +219,7 @@ impl Hca {
     }
 
     fn apply_config(&mut self) {
-        self.res.memory.pf = if self.config.bus_master() {
-            self.ram.clone()
-        } else {
-            DmaSpace::default()
-        };
+        self.res.memory.pf = self.dma_space(Function::PF, &self.ram, self.config.bus_master());
         self.res
             .signals
             .enable_msix(Function::PF, self.config.msix_enabled());

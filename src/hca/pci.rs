@@ -2,8 +2,8 @@
 
 use super::profile::PciIdentity;
 
-pub(super) const BAR0_SIZE: u64 = 1 << 20;
-pub(super) const BAR2_SIZE: u64 = 8 << 20;
+pub(crate) const BAR0_SIZE: u64 = 1 << 20;
+pub(crate) const BAR2_SIZE: u64 = 8 << 20;
 
 const SIZE: usize = 4096;
 const COMMAND: usize = 0x04;

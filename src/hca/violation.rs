@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::Function;
 use super::abi::Opcode;
-use crate::dma::DmaFault;
+use crate::dma::{Access, DmaFault};
 
 /// A driver's mistake that a real card would swallow or die of. The card
 /// reports it and carries on. The text starts with a stable name.
@@ -12,7 +12,7 @@ use crate::dma::DmaFault;
 #[non_exhaustive]
 pub enum Violation {
     #[error("dma-outside-ram: the card {0}")]
-    DmaOutsideRam(#[from] DmaFault),
+    DmaOutsideRam(#[source] DmaFault),
     #[error("unmapped-icm: ICM address {address:#x} is used but not mapped")]
     #[non_exhaustive]
     UnmappedIcm { address: u64 },
@@ -89,6 +89,28 @@ pub enum Violation {
         owner: u8,
         function: u8,
     },
+    #[error("dma-unmapped: the IOMMU does not let the card {verb} {len} bytes at {address:#x}")]
+    #[non_exhaustive]
+    DmaUnmapped {
+        verb: &'static str,
+        address: u64,
+        len: usize,
+    },
+}
+
+impl From<DmaFault> for Violation {
+    fn from(fault: DmaFault) -> Self {
+        let verb = match fault.denied {
+            None => return Self::DmaOutsideRam(fault),
+            Some(Access::Read) => "read",
+            Some(Access::Write) => "write",
+        };
+        Self::DmaUnmapped {
+            verb,
+            address: fault.address,
+            len: fault.len,
+        }
+    }
 }
 
 impl Violation {

@@ -148,7 +148,8 @@ fn a_packet_needs_the_ports_mac_gid_version_and_partition() {
         Wr::new(WqeOpcode::Send).and(&right.address(Form::V2Ipv4, b.qpn)),
     );
     b.expect(1, 100);
-    let cases: [(&str, &dyn Fn(&mut Headers)); 6] = [
+    type Change<'a> = &'a dyn Fn(&mut Headers);
+    let cases: [(&str, Change); 6] = [
         ("MAC", &|it| it.eth.as_mut().unwrap().dmac = left.mac()),
         ("version", &|it| {
             it.eth.as_mut().unwrap().protocol = Protocol::RoceV1

@@ -9,6 +9,10 @@ use anyhow::{Context, Result};
 use include_dir::{Dir, DirEntry};
 use nix::fcntl::{Flock, FlockArg};
 use sha2::{Digest, Sha256};
+use tempfile::TempDir;
+use walkdir::WalkDir;
+
+const PARTIAL: &str = ".partial-";
 
 pub struct Cache {
     root: PathBuf,
@@ -24,6 +28,23 @@ impl Cache {
 
     pub fn root(&self) -> &Path {
         &self.root
+    }
+
+    /// Every directory in the cache, by name: entries, what interrupted builds left, and the logs.
+    pub fn entries(&self) -> Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        if self.root.exists() {
+            for child in fs::read_dir(&self.root)? {
+                let name = child?.file_name().to_string_lossy().into_owned();
+                entries.push(Entry {
+                    root: self.root.clone(),
+                    name,
+                });
+            }
+        }
+        entries.retain(|entry| entry.path().is_dir());
+        entries.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(entries)
     }
 
     /// The entry of this kind that `inputs` give. It may not be built yet.
@@ -81,6 +102,58 @@ impl Entry {
         self.root.join(&self.name)
     }
 
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Without what a build in progress has behind it.
+    fn stem(&self) -> &str {
+        self.name
+            .split_once(PARTIAL)
+            .map_or(&self.name, |(stem, _)| stem)
+    }
+
+    pub fn kind(&self) -> &str {
+        self.stem()
+            .rsplit_once('-')
+            .map_or(&self.name, |(kind, _)| kind)
+    }
+
+    pub fn is_called(&self, name: &str) -> bool {
+        name == self.name || name == self.kind()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        let files = WalkDir::new(self.path()).into_iter().flatten();
+        files
+            .filter_map(|file| Some(file.metadata().ok().filter(|it| it.is_file())?.len()))
+            .sum()
+    }
+
+    /// Returns false, and leaves it, if it is being built.
+    pub fn remove(&self) -> Result<bool> {
+        let Some(_lock) = self.lock_quietly()? else {
+            return Ok(false);
+        };
+        self.discard()
+            .with_context(|| format!("cannot remove {}", self.path().display()))?;
+        Ok(true)
+    }
+
+    /// It leaves its name in one step, so that half of it is never taken for the whole.
+    fn discard(&self) -> std::io::Result<()> {
+        let bin = self.scratch()?;
+        fs::rename(self.path(), bin.path().join("old"))?;
+        bin.close()
+    }
+
+    fn scratch(&self) -> std::io::Result<TempDir> {
+        let prefix = format!("{}{PARTIAL}", self.stem());
+        tempfile::Builder::new()
+            .prefix(&prefix)
+            .tempdir_in(&self.root)
+    }
+
     pub fn is_built(&self) -> bool {
         self.path().exists()
     }
@@ -97,11 +170,8 @@ impl Entry {
             )
         })?;
         if !self.is_built() {
-            let prefix = format!("{}.partial-", self.name);
-            self.remove_leftovers(&prefix)?;
-            let partial = tempfile::Builder::new()
-                .prefix(&prefix)
-                .tempdir_in(&self.root)?;
+            self.remove_leftovers(&format!("{}{PARTIAL}", self.name))?;
+            let partial = self.scratch()?;
             build(partial.path())?;
             nix::unistd::syncfs(File::open(partial.path())?)?;
             fs::rename(partial.keep(), self.path())?;
@@ -127,39 +197,35 @@ impl Entry {
     }
 
     fn remove_idle_siblings(&self, keep: Duration) -> Result<()> {
-        let kind = |name: &str| name.rsplit_once('-').map(|(kind, _)| kind.to_owned());
-        for sibling in fs::read_dir(&self.root)? {
-            let sibling = Self {
-                root: self.root.clone(),
-                name: sibling?.file_name().to_string_lossy().into_owned(),
-            };
+        let root = self.root.clone();
+        for sibling in (Cache { root }).entries()? {
             let is_idle = || {
                 let used = sibling.path().metadata().and_then(|dir| dir.modified());
                 used.is_ok_and(|used| used.elapsed().is_ok_and(|idle| idle > keep))
             };
-            if kind(&sibling.name) == kind(&self.name)
-                && sibling.path().is_dir()
+            if sibling.kind() == self.kind()
                 && is_idle()
-                && let Ok(_lock) = sibling.lock_quietly()
+                && let Ok(Some(_lock)) = sibling.lock_quietly()
                 && is_idle()
             {
-                // It leaves its name in one step, so that half of it is never taken for the whole.
-                let bin = tempfile::tempdir_in(&self.root)?;
-                fs::rename(sibling.path(), bin.path().join("idle"))?;
+                sibling.discard()?;
             }
         }
         Ok(())
     }
 
-    fn lock_quietly(&self) -> Result<Flock<File>> {
-        let file = File::create(self.root.join(format!("{}.lock", self.name)))?;
-        Flock::lock(file, FlockArg::LockExclusiveNonblock).map_err(|(_, errno)| errno.into())
+    fn lock_file(&self) -> std::io::Result<File> {
+        File::create(self.root.join(format!("{}.lock", self.stem())))
+    }
+
+    /// `None` if another has the lock.
+    fn lock_quietly(&self) -> Result<Option<Flock<File>>> {
+        Ok(Flock::lock(self.lock_file()?, FlockArg::LockExclusiveNonblock).ok())
     }
 
     fn lock(&self) -> Result<Flock<File>> {
         fs::create_dir_all(&self.root)?;
-        let file = File::create(self.root.join(format!("{}.lock", self.name)))?;
-        Flock::lock(file, FlockArg::LockExclusiveNonblock).or_else(|(file, _)| {
+        Flock::lock(self.lock_file()?, FlockArg::LockExclusiveNonblock).or_else(|(file, _)| {
             log::info!("waiting for another hcasim to build {}", self.name);
             Flock::lock(file, FlockArg::LockExclusive).map_err(|(_, errno)| errno.into())
         })
@@ -238,6 +304,30 @@ mod tests {
         assert_eq!(
             [idle, used, other].map(|e| e.is_built()),
             [false, true, true]
+        );
+    }
+
+    #[test]
+    fn what_is_being_built_cannot_be_removed() {
+        let (_dir, cache) = cache();
+        let removals = || {
+            Vec::from_iter(
+                cache
+                    .entries()
+                    .unwrap()
+                    .iter()
+                    .map(|it| (it.kind().to_owned(), it.bytes(), it.remove().unwrap())),
+            )
+        };
+        let build = |out: &Path| {
+            fs::write(out.join("file"), "abc")?;
+            assert_eq!(removals(), [("x-y".into(), 3, false)]);
+            Ok(())
+        };
+        cache.entry("x-y", ["input"]).get_or_build(build).unwrap();
+        assert_eq!(
+            [removals(), removals()],
+            [vec![("x-y".into(), 3, true)], vec![]]
         );
     }
 

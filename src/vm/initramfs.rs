@@ -174,6 +174,7 @@ fn config(guests: &Guests, node: usize, drain_mark: &str) -> String {
          vfs={vfs}\n\
          load_driver={load_driver}\n\
          kmemleak={kmemleak}\n\
+         iommu={iommu}\n\
          subnet_manager={subnet_manager}\n\
          mode={mode}\n\
          drain_mark={drain_mark}\n",
@@ -183,6 +184,7 @@ fn config(guests: &Guests, node: usize, drain_mark: &str) -> String {
         management = network::management_address(node),
         ib = network::ib_address(guests.host_id, node),
         load_driver = if guests.load_driver { "yes" } else { "no" },
+        iommu = if guests.iommu { "yes" } else { "no" },
         kmemleak = if guests.kmemleak { "yes" } else { "no" },
         mode = if guests.job.has_terminal(node) {
             "terminal"

@@ -2,6 +2,7 @@
 
 mod accel;
 mod cache;
+mod card;
 mod console;
 mod ctl;
 mod gdb;
@@ -27,11 +28,12 @@ mod terminal;
 
 pub use accel::Accel;
 pub use cache::Cache;
+pub use card::Card;
 pub use gdb::GdbSocket;
 pub use image::{IMAGE_TOOLS, Image, Package};
 pub use kernel::{KERNEL_TOOLS, Source};
 pub use process::find_tool;
-pub use qemu::{Qemu, card_arguments};
+pub use qemu::Qemu;
 pub use rdma_core::RdmaCore;
 pub use roster::Outcome;
 pub use run::{Guests, Job, SubnetManager, run};

@@ -15,7 +15,7 @@ use super::output::{self, Relay};
 use super::process::Tethered;
 use super::protocol::{Order, Report};
 use super::symbols::Symboliser;
-use super::{GdbSocket, Guests, card_arguments, initramfs, network, qemu};
+use super::{Card, GdbSocket, Guests, initramfs, network, qemu};
 
 /// `loglevel` lets splats through, and little else. An oops ends the node, where it would leave a
 /// command hanging. The timer check and the TSC watchdog misfire on a busy host. The rest is
@@ -57,7 +57,7 @@ impl Node {
         events: &SyncSender<T>,
     ) -> Result<Self> {
         let mark = output::new_drain_mark();
-        let mut machine = Machine::new(guests);
+        let mut machine = Machine::new(guests, index);
         machine.add("-name", format!("node{index}"));
         machine.boot(
             guests,
@@ -78,7 +78,7 @@ impl Node {
         let terminal = (guests.job.has_terminal(index))
             .then(|| machine.add_stream("terminal", "virtconsole,nr=0"))
             .transpose()?;
-        machine.add_card(guests, index, card);
+        machine.add_card(guests, index, card)?;
         let (qemu, complaints) = machine.spawn().context("cannot start QEMU")?;
 
         let handler = guests.ctl;
@@ -175,8 +175,8 @@ struct Machine {
 }
 
 impl Machine {
-    fn new(guests: &Guests) -> Self {
-        let mut command = guests.qemu.bare_machine();
+    fn new(guests: &Guests, node: usize) -> Self {
+        let mut command = guests.qemus[node].bare_machine();
         command
             .args(guests.accel.arguments())
             .args(["-smp", &guests.cpus.to_string()]);
@@ -203,6 +203,7 @@ impl Machine {
         let parameters = guests.seats.module_parameters(node);
         let mut arguments = vec![KERNEL_ARGUMENTS];
         arguments.extend(parameters.as_deref());
+        arguments.extend(guests.iommu.then_some("intel_iommu=on iommu.strict=1"));
         arguments.extend(guests.kmemleak.then_some("kmemleak=on"));
         // gdb takes the kernel's addresses from vmlinux.
         arguments.extend(guests.gdb.contains_key(&node).then_some("nokaslr"));
@@ -256,12 +257,18 @@ impl Machine {
         Ok(ours)
     }
 
-    fn add_card(&mut self, guests: &Guests, node: usize, card: OwnedFd) {
+    fn add_card(&mut self, guests: &Guests, node: usize, card: OwnedFd) -> Result<()> {
         let card = format!("/proc/self/fd/{}", self.inherit(card));
         let memory = format!("{}M", guests.memory_mib);
-        let vfs = guests.seats.vfs_below(node);
-        self.command
-            .args(card_arguments(&memory, card.as_ref(), vfs));
+        let card = Card {
+            attach: guests.qemus[node].attach,
+            socket: card.as_ref(),
+            vfs: guests.seats.vfs_below(node),
+            iommu: guests.iommu,
+            slot: None,
+        };
+        self.command.args(card.arguments(&memory)?);
+        Ok(())
     }
 
     /// Returns QEMU, and what it prints.

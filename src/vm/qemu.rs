@@ -1,4 +1,4 @@
-//! Finding or building a QEMU that has the vhost-user PCI device.
+//! Finding or building a QEMU that has a device for the card.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -7,23 +7,25 @@ use std::path::{self, Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use hcasim::daemon::Attach;
 use include_dir::{Dir, include_dir};
 
 use super::cache::{self, Cache, Entry};
-use super::process::run_script;
+use super::process::{run_script, run_to_end};
 
 static SOURCES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/qemu");
+const FETCH: &str = concat!(
+    include_str!("kernel/scripts/apt.sh"),
+    include_str!("fetch-qemu.sh")
+);
 const BINARY: &str = "bin/qemu-system-x86_64";
-const DEVICE: &str = "vhost-user-pcidev";
-/// VFs need a bus with ARI to themselves. SeaBIOS does not count their BARs, so room is asked for:
-/// 8 MiB for each of 64 functions. More would not fit below 4 GiB, and SeaBIOS would then put it
-/// where an AMD CPU's addresses are reserved.
-const ROOT_PORT: &str = "pcie-root-port,id=hca-port,chassis=1,hotplug=off,pref64-reserve=512M";
 const CURE: &str = "unset HCASIM_QEMU and hcasim builds its own, or set it to the \
                     qemu-system-x86_64 that qemu/build.sh makes";
 
+#[derive(Clone)]
 pub struct Qemu {
     path: PathBuf,
+    pub attach: Attach,
 }
 
 impl Qemu {
@@ -41,6 +43,7 @@ impl Qemu {
             let entry = entry(cache)?;
             return Ok(entry.is_built().then(|| Self {
                 path: entry.path().join(BINARY),
+                attach: Attach::VhostUser,
             }));
         };
         let path = which::which(&name).ok().with_context(|| {
@@ -51,12 +54,54 @@ impl Qemu {
         })?;
         let qemu = Self {
             path: path::absolute(path)?,
+            attach: Attach::VhostUser,
         };
-        qemu.require_device()?;
+        let (path, device) = (qemu.path.display(), device(qemu.attach));
+        ensure!(
+            qemu.has_device()?,
+            "{path} has no {device} device, which stock QEMU lacks; {CURE}; or use --attach vfio-user"
+        );
         Ok(Some(qemu))
     }
 
-    pub fn find_or_build(cache: &Cache) -> Result<Self> {
+    pub fn get(cache: &Cache, attach: Attach) -> Result<Self> {
+        match attach {
+            Attach::VfioUser => Self::stock(cache),
+            _ => Self::find_or_build(cache),
+        }
+    }
+
+    /// The user's own, if it is new enough for vfio-user, or else Debian's latest.
+    fn stock(cache: &Cache) -> Result<Self> {
+        let attach = Attach::VfioUser;
+        let names = setting("HCASIM_QEMU")
+            .into_iter()
+            .chain(["qemu-system-x86_64".into()]);
+        for path in names.filter_map(|name| which::which(name).ok()) {
+            let qemu = Self {
+                path: path::absolute(path)?,
+                attach,
+            };
+            if qemu.has_device()? {
+                return Ok(qemu);
+            }
+        }
+        let fetched = cache
+            .entry("stock-qemu", [FETCH])
+            .get_or_build(|out| {
+                log::info!("no QEMU here has vfio-user, so fetching Debian's; this is done once");
+                let mut command = Command::new("bash");
+                command.args(["-c", FETCH, "fetch-qemu.sh"]).arg(out);
+                run_to_end(command, "fetch-qemu.sh")
+            })
+            .context("cannot fetch QEMU from Debian trixie-backports")?;
+        Ok(Self {
+            path: fetched.join(BINARY),
+            attach,
+        })
+    }
+
+    fn find_or_build(cache: &Cache) -> Result<Self> {
         if let Some(qemu) = Self::find(cache)? {
             return Ok(qemu);
         }
@@ -68,6 +113,7 @@ impl Qemu {
             .context("cannot build QEMU (`hcasim doctor` lists the packages that it needs)")?;
         Ok(Self {
             path: built.join(BINARY),
+            attach: Attach::VhostUser,
         })
     }
 
@@ -84,18 +130,14 @@ impl Qemu {
         command
     }
 
-    fn require_device(&self) -> Result<()> {
+    fn has_device(&self) -> Result<bool> {
         let path = self.path.display();
         let devices = Command::new(&self.path)
             .args(["-device", "help"])
             .stderr(Stdio::inherit())
             .output()
             .with_context(|| format!("cannot run {path} ({CURE})"))?;
-        ensure!(
-            String::from_utf8_lossy(&devices.stdout).contains(DEVICE),
-            "{path} has no {DEVICE} device, which stock QEMU lacks; {CURE}"
-        );
-        Ok(())
+        Ok(String::from_utf8_lossy(&devices.stdout).contains(device(self.attach)))
     }
 }
 
@@ -113,24 +155,11 @@ fn entry(cache: &Cache) -> Result<Entry> {
     Ok(cache.entry("qemu", inputs))
 }
 
-/// The arguments that give a machine `memory` (in QEMU's notation) that the daemon can map, and
-/// the function behind `socket`, which has `vfs` VFs.
-pub fn card_arguments(memory: &str, socket: &Path, vfs: u8) -> Vec<OsString> {
-    let mut arguments = vec![
-        "-object".into(),
-        format!("memory-backend-memfd,id=ram,size={memory},share=on").into(),
-        "-machine".into(),
-        "q35,memory-backend=ram".into(),
-        "-chardev".into(),
-        option("socket,id=hca,path=", socket.as_os_str()),
-    ];
-    let mut card = format!("{DEVICE},chardev=hca");
-    if vfs > 0 {
-        arguments.extend(["-device", ROOT_PORT].map(Into::into));
-        card += ",bus=hca-port";
+pub(super) fn device(attach: Attach) -> &'static str {
+    match attach {
+        Attach::VfioUser => "vfio-user-pci",
+        _ => "vhost-user-pcidev",
     }
-    arguments.extend(["-device".into(), card.into()]);
-    arguments
 }
 
 /// Appends `value` to the option list `head`. QEMU reads a doubled comma as a comma.

@@ -48,7 +48,9 @@ impl Job {
 pub struct Guests {
     pub nodes: usize,
     pub seats: Seats,
-    pub qemu: Qemu,
+    /// For each node.
+    pub qemus: Vec<Qemu>,
+    pub iommu: bool,
     pub accel: Accel,
     pub image: Image,
     /// For each node.
@@ -123,11 +125,13 @@ pub(super) fn start_daemon(mut fabric: Fabric, guests: &Guests) -> Result<(Daemo
         daemon.open_uplink(uplink)?;
     }
 
-    let handle = |&seat| {
-        let path = daemon.socket_of(seat).context("there is no such socket")?;
+    let handle = |(&seat, qemu): (_, &Qemu)| {
+        let path = daemon
+            .socket_of(seat, qemu.attach)
+            .context("there is no such socket")?;
         anyhow::Ok(open(path, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?)
     };
-    let cards = (guests.seats.all().iter().map(handle))
+    let cards = (guests.seats.all().iter().zip(&guests.qemus).map(handle))
         .collect::<Result<_>>()
         .context("cannot open a card's socket")?;
     Ok((daemon, cards))

@@ -2,6 +2,7 @@
 
 mod frontend;
 mod uplink;
+mod vfio;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

@@ -54,7 +54,9 @@ impl Link {
                 let (ram, private) = split(&table);
                 self.private = private;
                 // Not sooner, or whatever knocks on a VF's socket would take it from its driver.
-                owners.add(self.function);
+                if owners.add(self.function) {
+                    card.switch_iommu(self.function, false);
+                }
                 card.set_memory(self.function, DmaSpace::new(ram));
             }
             Change::Start(id, mut ring) => {
@@ -201,6 +203,16 @@ fn execute(card: &mut Hca, function: Function, command: Command) -> [u8; 8] {
         }
         Command::BarWrite { bar, offset, data } => card.bar_write(function, bar, offset, data),
         Command::Reset => card.reset_function(function),
+        Command::SwitchIommu(is_on) => card.switch_iommu(function, is_on),
+        Command::Map {
+            range,
+            target,
+            rights,
+        } => {
+            if let Some(iommu) = card.iommu(function) {
+                iommu.map(range, target, rights);
+            }
+        }
     }
     answer
 }

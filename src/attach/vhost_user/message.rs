@@ -1,5 +1,7 @@
 //! What travels in the queues.
 
+use std::ops::RangeInclusive;
+
 use open_enum::open_enum;
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
@@ -8,7 +10,7 @@ use crate::hca::{Function, Interrupt};
 
 const CONFIG_SPACE_SIZE: usize = 4096;
 
-/// Source: Linux `include/uapi/linux/virtio_pcidev.h`, `enum virtio_pcidev_ops`. `RESET` is ours.
+/// Source: Linux `include/uapi/linux/virtio_pcidev.h`, `enum virtio_pcidev_ops`. Those from `RESET` on are ours.
 #[open_enum]
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(u8)]
@@ -21,6 +23,8 @@ enum Op {
     INT = 6,
     MSI = 7,
     RESET = 0x80,
+    IOMMU_SWITCH = 0x81,
+    IOMMU_MAP = 0x82,
 }
 
 /// Source: the same file, `struct virtio_pcidev_msg`, whose reserved field is `function` here.
@@ -57,15 +61,35 @@ pub(super) enum Command<'a> {
         data: &'a [u8],
     },
     Reset,
+    SwitchIommu(bool),
+    Map {
+        range: RangeInclusive<u64>,
+        target: u64,
+        rights: u8,
+    },
 }
 
 impl Message {
     /// `None` if the message is malformed.
     pub(super) fn command(&self) -> Option<(Function, Command<'_>)> {
         let function = Function(self.function.get().try_into().ok()?);
-        if self.op == Op::RESET {
-            return Some((function, Command::Reset));
-        }
+        let command = match self.op {
+            Op::RESET => Command::Reset,
+            Op::IOMMU_SWITCH => Command::SwitchIommu(self.data[0] != 0),
+            Op::IOMMU_MAP => {
+                let (first, mask) = (self.address.get(), !u64::MAX.unbounded_shl(self.size.get()));
+                Command::Map {
+                    range: first..=first | mask,
+                    target: u64::from_le_bytes(self.data),
+                    rights: self.bar,
+                }
+            }
+            _ => self.access()?,
+        };
+        Some((function, command))
+    }
+
+    fn access(&self) -> Option<Command<'_>> {
         let len = usize::try_from(self.size.get()).ok()?;
         let data = self.data.get(..len).filter(|data| !data.is_empty())?;
         let (bar, offset) = (self.bar, self.address.get());
@@ -87,7 +111,7 @@ impl Message {
             Op::MMIO_WRITE => Command::BarWrite { bar, offset, data },
             _ => return None,
         };
-        Some((function, command))
+        Some(command)
     }
 }
 

@@ -12,12 +12,15 @@ pub(crate) struct Owners {
 }
 
 impl Owners {
-    pub(super) fn add(&mut self, vmm: Function) {
+    /// Returns whether the VMM is new.
+    pub(super) fn add(&mut self, vmm: Function) -> bool {
         let index = usize::from(vmm.0);
         if self.backlogs.len() <= index {
             self.backlogs.resize_with(index + 1, || None);
         }
+        let is_new = self.backlogs[index].is_none();
         self.backlogs[index].get_or_insert_default();
+        is_new
     }
 
     /// Returns whether the VMM was there.

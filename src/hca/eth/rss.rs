@@ -40,7 +40,7 @@ fn hash(context: &RssContext, ip: &Ip) -> Option<u32> {
 /// Each bit that is set adds in the 32 bits of the key that start at its place.
 fn toeplitz<'a>(key: &[u8], input: impl Iterator<Item = &'a u8>) -> u32 {
     let mut hash = 0;
-    for (byte, &[a, b, c, d, e]) in input.zip(key.array_windows()) {
+    for (byte, &[a, b, c, d, e]) in input.zip(key.windows(5).filter_map(<[u8]>::first_chunk)) {
         for bit in (0..8).filter(|bit| byte & 0x80 >> bit != 0) {
             hash ^= u32::from_be_bytes([a, b, c, d]) << bit | u32::from(e) >> (8 - bit);
         }

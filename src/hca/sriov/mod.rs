@@ -82,11 +82,7 @@ impl Hca {
             let vf = &self.sriov.vfs[index];
             let ram = vf.ram.as_ref().unwrap_or(&self.ram);
             let is_bus_master = self.is_enabled_vf(function) && vf.config.bus_master();
-            self.res.memory.vfs[index] = if is_bus_master {
-                ram.clone()
-            } else {
-                DmaSpace::default()
-            };
+            self.res.memory.vfs[index] = self.dma_space(function, ram, is_bus_master);
             self.res
                 .signals
                 .enable_msix(function, vf.config.msix_enabled());
@@ -122,6 +118,7 @@ impl Hca {
             None if function == Function::PF => return self.power_off(),
             None => return,
         }
+        self.iommus.remove(&function);
         self.forget_targets();
         self.reset_function(function);
     }

@@ -10,7 +10,7 @@ use super::memory::Memory;
 use super::signals::Signals;
 use super::table::{Numbers, Table};
 use super::{Function, Violation};
-use crate::dma::ScatterList;
+use crate::dma::{Access, ScatterList};
 use crate::ib::Layout;
 
 /// Stands for physical addresses in any PD, on the QPs that are allowed it. Each VF has the next index.
@@ -213,7 +213,13 @@ impl Tpt {
         range: &Range,
         list: &mut ScatterList,
     ) -> Result<(), Denied> {
-        self.pages(memory, access, range, |dma, len| Ok(list.push(dma, len)?))
+        let way = match access.1 {
+            Right::LocalRead | Right::RemoteRead => Access::Read,
+            _ => Access::Write,
+        };
+        self.pages(memory, access, range, |dma, len| {
+            Ok(list.push(dma, len, way)?)
+        })
     }
 
     pub fn owner(&self, index: u32) -> Option<Function> {

@@ -116,7 +116,8 @@ fn a_kept_fcs_covers_the_frame_as_it_was_on_the_wire() {
 
 #[test]
 fn checksums_are_inserted_and_verified_behind_tags_and_before_padding() {
-    let wraps: [fn(&[u8]) -> Vec<u8>; 3] = [
+    type Wrap = fn(&[u8]) -> Vec<u8>;
+    let wraps: [Wrap; 3] = [
         <[u8]>::to_vec,
         |frame| tagged(frame, 5),
         |frame| tagged(&tagged(frame, 5), 6),

@@ -1,0 +1,86 @@
+//! The two ways in, and a guest IOMMU.
+
+use crate::harness::{Cluster, VHOST_USER, assert_has};
+use crate::suite::Test;
+
+const MIXED: &[&str] = &[
+    "--attach",
+    "node0=vhost-user",
+    "--attach",
+    "node1=vfio-user",
+];
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        Test::shared("attach::each_way_on_one_fabric", traffic).options(MIXED),
+        Test::alone("attach::vfio_user_with_intx_and_a_reboot", || {
+            let cluster = Cluster::boot(2, &[MIXED, &["--append", "mlx4_core.msi_x=0"]].concat());
+            cluster.reboot(1, 1);
+            assert_has(&cluster.run(1, "grep mlx4 /proc/interrupts"), "IO-APIC");
+            traffic(&cluster);
+            cluster.stop().expect_status(0);
+        })
+        .full_only(),
+        Test::alone("attach::an_iommu_stops_dma_after_an_unmap", iommu),
+        Test::alone("attach::each_function_has_its_own_mappings", || {
+            let options = ["--iommu", "--vfs", "2", "--vf-guest", "node0"];
+            let cluster = Cluster::boot(2, &options);
+            crate::sriov::across_the_first_card(&cluster);
+            cluster.stop().expect_status(0);
+        })
+        .full_only(),
+    ]
+}
+
+fn traffic(cluster: &Cluster) {
+    cluster.compile("both_ways");
+    for output in cluster.pair("./both_ways") {
+        assert_has(&output, "are intact");
+    }
+    for program in ["ibv_rc_pingpong", "ibv_ud_pingpong"] {
+        assert_has(
+            &cluster.pair(&format!("{program} --events --iters 100"))[1],
+            "100 iters in",
+        );
+    }
+    cluster.run(1, "ping -c 3 -i 0.2 -s 9000 -w 60 node0-ib");
+}
+
+/// The card keeps a key that the driver takes for gone, so the driver unmaps pages that are in use.
+fn iommu() {
+    let cluster = Cluster::boot(2, &[VHOST_USER, &["--iommu"]].concat());
+    assert_has(
+        &cluster.run(
+            0,
+            "cat /sys/class/infiniband/mlx4_0/device/iommu_group/type",
+        ),
+        "DMA",
+    );
+    traffic(&cluster);
+    cluster.run(
+        1,
+        "rmmod mlx4_ib mlx4_core; modprobe --all mlx4_core mlx4_ib; hcasim-wait-port",
+    );
+    assert!(
+        !cluster.session.stderr().contains("violation"),
+        "{}",
+        cluster.session.stderr()
+    );
+
+    cluster.compile("use_after_unmap");
+    cluster.run(
+        0,
+        r#"hcasim-ctl rule add node=0 times=1 'when.command = "HW2SW_MPT"' 'then.status = 0'"#,
+    );
+    let [server, client] = cluster.pair("./use_after_unmap");
+    assert_eq!(client, "success\nremote access error\n");
+    let qp = server
+        .strip_suffix(" has the data of write 1\n")
+        .expect(&server);
+    let stderr = cluster.stop().expect_status(1).stderr;
+    assert_has(
+        &stderr,
+        "node0: driver violation: dma-unmapped: the IOMMU does not let the card write 8 bytes at 0x",
+    );
+    assert_has(&stderr, &format!("in the work of {qp}"));
+}

@@ -1,0 +1,70 @@
+//! `hcasim cache`.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use indicatif::HumanBytes;
+use serde_json::json;
+
+use super::{refuse, rows};
+use crate::vm::Cache;
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  hcasim cache
+  hcasim cache clear image    # to get Debian's latest updates")]
+pub struct Options {
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+
+    #[command(subcommand)]
+    verb: Option<Verb>,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Print each entry with its size, as no verb does
+    List,
+    /// Remove entries, but for those that are being built
+    Clear {
+        /// An entry's name, or its kind [default: all]
+        #[arg(value_name = "NAME|KIND")]
+        names: Vec<String>,
+    },
+}
+
+pub fn cache(options: &Options) -> Result<ExitCode> {
+    let mut entries = Cache::of_user()?.entries()?;
+    let mut is_clearing = false;
+    if let Some(Verb::Clear { names }) = &options.verb {
+        if let Some(name) =
+            (names.iter()).find(|name| !entries.iter().any(|entry| entry.is_called(name)))
+        {
+            refuse(format_args!(
+                "the cache has no {name}; `hcasim cache` lists what it has"
+            ));
+        }
+        entries.retain(|entry| names.is_empty() || names.iter().any(|name| entry.is_called(name)));
+        is_clearing = true;
+    }
+    let mut table = Vec::new();
+    for entry in entries {
+        let bytes = entry.bytes();
+        if is_clearing && !entry.remove()? {
+            log::warn!("{} is being built, and stays", entry.name());
+            continue;
+        }
+        let (key, size) = match options.json {
+            true => ("bytes", json!(bytes)),
+            false => ("size", json!(HumanBytes(bytes).to_string())),
+        };
+        let path = entry.path();
+        table.push(json!({"name": entry.name(), "kind": entry.kind(), key: size, "path": path.to_string_lossy()}));
+    }
+    io::stdout().write_all(&rows::render(&table, options.json)?)?;
+    Ok(ExitCode::SUCCESS)
+}
