@@ -75,7 +75,7 @@ pub fn scenario() {
         assert_has(&stdout, seen);
     }
     assert!(!stdout.contains(" XRC"), "{stdout}");
-    assert_has(&stderr, "rule 1 (small CQs) fired 2 times");
+    assert_has(&stderr, "rule 1 (small CQs) fired once");
     assert_has(&stderr, "rule 2 (the card keeps a CQ) fired once");
     assert_has(&stderr, "warning: rule 3 (idle) never fired");
 }

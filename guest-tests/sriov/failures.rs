@@ -23,7 +23,16 @@ fn assert_card_works(cluster: &Cluster) {
         function: 1,
     };
     for node in [0, FIRST_LENT.node, SECOND_LENT.node] {
-        cluster.run(node, "hcasim-wait-port");
+        let guids = cluster.run(
+            node,
+            "hcasim-wait-port; cat /sys/class/infiniband/*/node_guid",
+        );
+        assert!(
+            !guids.contains("0000:0000:0000:0000"),
+            "{}{}",
+            cluster.run(node, "dmesg"),
+            cluster.run(0, "dmesg")
+        );
     }
     for pair in [LENT, [probed, Place::own(1)], [FIRST_LENT, probed]] {
         traffic::rping(cluster, pair);

@@ -79,7 +79,10 @@ fn the_master_gets_one_event_for_each_arm() {
         OFFLINE,
         "the master is still at work"
     );
-    master.rig.sleep(Duration::from_secs(1));
+    for _ in 0..2 {
+        arm(&master);
+        master.rig.sleep(Duration::from_millis(500));
+    }
     assert_eq!((word(&master, 1, 2, 12), waiting()), (0, vec![]));
     [2, 33]
         .into_iter()

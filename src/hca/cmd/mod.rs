@@ -52,9 +52,15 @@ impl Hca {
         let (opcode, modifier) = (command.get(Hcr::OPCODE), command.get(Hcr::IN_MODIFIER));
         self.res.signals.task = Task::Command { opcode, modifier };
         // Programs that wait for a port poll it with MAD_IFC, and mlx4_en never stops polling its counters.
+        // A master relays those polls for every function.
         if !matches!(
             opcode,
-            Opcode::MadIfc | Opcode::DumpEthStats | Opcode::QueryIfStat
+            Opcode::MadIfc
+                | Opcode::DumpEthStats
+                | Opcode::QueryIfStat
+                | Opcode::AccessMem
+                | Opcode::ArmCommChannel
+                | Opcode::GenEqe
         ) {
             self.last_command = self.res.schedule.now;
         }

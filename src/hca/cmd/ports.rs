@@ -78,6 +78,10 @@ impl Hca {
             now: self.res.schedule.now,
         };
         let mut mad: Mad = self.inbox(command)?;
+        // Nothing polls these tables, and a probe may do nothing but read them for seconds.
+        if matches!(mad.get(Mad::ATTRIBUTE), smp::GUID_INFO | smp::PKEY_TABLE) {
+            self.last_command = arrival.now;
+        }
         let is_set = mad.is_smp() && mad.get(Mad::METHOD) == Method::Set;
         let before: Vec<_> = (1..=PORTS)
             .filter(|_| is_set)
