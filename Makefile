@@ -3,10 +3,12 @@
 export PATH := $(HOME)/.cargo/bin:$(PATH)
 
 HCASIM := target/release/hcasim
+GUEST := cargo test --locked --release --test guest --
+KERNELS ?= 6.1 7
 RUFF := target/ruff/bin/ruff
 SCRIPTS = $(shell grep -rlE '^\#(!/.*sh$$| shellcheck shell=)' .ci fixtures guest-tests packaging qemu src)
 
-.PHONY: build run test test-full lint bench deb debug-kernel tools
+.PHONY: build run test test-full test-matrix lint bench deb debug-kernel tools
 .NOTPARALLEL:
 
 build: tools
@@ -19,10 +21,15 @@ run: build
 # Unit tests use the dev profile for its overflow checks; guests need the optimised card.
 test: build
 	cargo test --locked
-	cargo test --locked --release --test guest -- $(GUEST_TESTS)
+	$(GUEST) $(GUEST_TESTS)
 
 test-full: GUEST_TESTS += --include-ignored
 test-full: test
+
+test-matrix: build
+	HCASIM_ATTACH=vfio-user $(GUEST)
+	set -e; for options in $(KERNELS:%=--kernel=%) --iommu; do for topic in verbs:: diags::; do \
+		HCASIM_TEST_OPTIONS=$$options $(GUEST) $$topic; done; done
 
 lint: tools $(RUFF)
 	cargo fmt --check
