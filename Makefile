@@ -4,7 +4,7 @@ export PATH := $(HOME)/.cargo/bin:$(PATH)
 
 HCASIM := target/release/hcasim
 GUEST := cargo test --locked --release --test guest --
-KERNELS ?= 6.1 7
+KERNELS ?= 6.1 7.3
 RUFF := target/ruff/bin/ruff
 SCRIPTS = $(shell grep -rlE '^\#(!/.*sh$$| shellcheck shell=)' .ci fixtures guest-tests packaging qemu src)
 

@@ -34,7 +34,7 @@ impl Machine {
         let dir = TempDir::new().unwrap();
         let path = dir.path().join("monitor");
         let more = format!(
-            "-qmp unix:{},server=on,wait=off -device pcie-root-port,id=slot,chassis=2,pref64-reserve=16M \
+            "-qmp unix:{},server=on,wait=off -device pcie-root-port,id=bay,chassis=2,pref64-reserve=16M \
              -m 384M,slots=1,maxmem=1G",
             path.display()
         );
@@ -82,7 +82,7 @@ impl Machine {
             self.order("chardev-add", json!({"id": id, "backend": backend}));
             json!({"driver": "vhost-user-pcidev", "chardev": id})
         };
-        (device["id"], device["bus"]) = (id.into(), "slot".into());
+        (device["id"], device["bus"]) = (id.into(), "bay".into());
         self.order("device_add", device);
         self.wait_for(&format!("grep -qs ACTIVE {DEVICE}/ports/1/state"));
     }
