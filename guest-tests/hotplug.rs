@@ -61,10 +61,16 @@ impl Machine {
         .unwrap();
         let mut messages = (&mut self.monitor)
             .lines()
-            .map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
+            .map_while(Result::ok)
+            .map(|line| serde_json::from_str::<Value>(&line).unwrap());
         messages
             .find(|message| message.get("return").or(message.get("error")).is_some())
-            .unwrap()
+            .unwrap_or_else(|| {
+                panic!(
+                    "QEMU died at {command}\n{}",
+                    self.guest.session.finish().stderr
+                )
+            })
     }
 
     fn order(&mut self, command: &str, arguments: Value) {
@@ -121,16 +127,19 @@ fn life(attach: &'static str) {
     // Each side registers twice this, which is more than the guest had.
     machine.talk_to_itself("ib_write_bw -F -b -n 5 -s 100000000");
 
-    machine.order("device_del", json!({"id": "first"}));
-    machine.wait_for(&format!("[[ ! -e {DEVICE} ]]"));
-    server.wait_until("the unplug", || {
-        !machine
-            .ask("query-pci", json!({}))
-            .to_string()
-            .contains("first")
-    });
-    machine.plug("second");
-    machine.talk_to_itself("ibv_rc_pingpong --events --iters 10");
+    // QEMU 11.1 fails an assertion when it frees a vfio-user device that has MSI-X.
+    if attach == "vhost-user" {
+        machine.order("device_del", json!({"id": "first"}));
+        machine.wait_for(&format!("[[ ! -e {DEVICE} ]]"));
+        server.wait_until("the unplug", || {
+            !machine
+                .ask("query-pci", json!({}))
+                .to_string()
+                .contains("first")
+        });
+        machine.plug("second");
+        machine.talk_to_itself("ibv_rc_pingpong --events --iters 10");
+    }
     assert!(
         !server.stderr().contains("violation"),
         "{}",

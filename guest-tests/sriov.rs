@@ -76,14 +76,19 @@ pub fn tests() -> Vec<Test> {
 /// These share one boot, which the last of them uses up.
 fn both_ways(prefix: &str, options: &[&'static str]) -> Vec<Test> {
     let mut kinds = ON_ANY_LINK.to_vec();
-    if !options.contains(&"eth") {
+    let mut pairs = PAIRS.to_vec();
+    if options.contains(&"eth") {
+        // The functions of one guest share a network namespace, whose kernel would keep their traffic.
+        pairs.retain(|[client, server]| client.node != server.node);
+    } else {
         kinds.push(("saquery", traffic::saquery));
     }
     let name = |name| format!("{prefix}{name}");
     let mut tests = vec![Test::shared(name("every_function_is_active"), functions)];
     tests.extend(kinds.into_iter().map(|(kind, traffic)| {
+        let pairs = pairs.clone();
         Test::shared(name(kind), move |cluster| {
-            PAIRS.into_iter().for_each(|pair| traffic(cluster, pair));
+            pairs.into_iter().for_each(|pair| traffic(cluster, pair));
         })
     }));
     tests.extend([

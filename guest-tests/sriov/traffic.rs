@@ -68,7 +68,7 @@ pub fn ping_pong(cluster: &Cluster, [client, server]: Pair) {
 pub fn rping(cluster: &Cluster, [client, server]: Pair) {
     let command = format!("rping -v -V -C 10 -S 1000 -a {}", server.address());
     let job = server.serve(cluster, &format!("{command} -s"), CM_LISTENER);
-    let asked = client.run(cluster, &format!("{command} -c"));
+    let asked = client.run(cluster, &format!("{command} -c -I {}", client.address()));
     for output in [asked, job.succeed()] {
         assert_eq!(output.matches("ping data: ").count(), 10, "{output}");
     }
@@ -77,7 +77,11 @@ pub fn rping(cluster: &Cluster, [client, server]: Pair) {
 /// Large enough to be fragmented. With a deadline, `ping` goes on until it has its answers.
 pub fn ip(cluster: &Cluster, [client, server]: Pair) {
     server.run(cluster, "true");
-    let ping = format!("ping -c 3 -i 0.2 -s 9000 -w 120 {}", server.address());
+    let ping = format!(
+        "ping -c 3 -i 0.2 -s 9000 -w 120 -I {} {}",
+        client.address(),
+        server.address()
+    );
     let output = client.run(cluster, &ping);
     assert_has(&output, "9008 bytes from");
     assert!(!output.contains("wrong data"), "{output}");
