@@ -146,7 +146,7 @@ fn functions(cluster: &Cluster) {
 }
 
 fn sixty_three() {
-    let cluster = Cluster::boot(1, &["--vfs", "63", "--cpus", "2", "--memory", "2G"]);
+    let cluster = Cluster::boot(1, &["--vfs", "63"]);
     assert_eq!(active_devices(&cluster, 0).len(), 64);
     traffic::rping(
         &cluster,

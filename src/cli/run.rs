@@ -20,6 +20,8 @@ use crate::vm::{self, Accel, Cache, GdbSocket, Guests, Job, Outcome, Seats, Shar
 /// The kernel silently cuts its command line at 2048 bytes, and hcasim needs some of them.
 const LONGEST_APPEND: usize = 1800;
 const LONGEST_SCRIPT: usize = 1 << 20;
+/// A VF that is probed takes most of this, for IPoIB's buffers on its two ports.
+const MIB_PER_VF: u64 = 128;
 const MEMORY_MIB: std::ops::RangeInclusive<u64> = 256..=512 << 10;
 
 const AFTER_HELP: &str = "\
@@ -69,9 +71,9 @@ pub struct Setup {
     #[arg(long)]
     kmemleak: bool,
 
-    /// Each guest's memory, such as 512M or 2G
-    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = parse_memory_mib)]
-    memory: u64,
+    /// Each guest's memory, such as 512M or 2G [default: 1G, and 128M more for each of --vfs]
+    #[arg(long, value_name = "SIZE", value_parser = parse_memory_mib)]
+    memory: Option<u64>,
 
     /// Each guest's CPUs
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..))]
@@ -163,10 +165,8 @@ pub fn prepare(
 
     let cache = Cache::of_user()?;
     let nodes = seats.all().len();
-    options
-        .software
-        .attach
-        .check(nodes, fabric.card_mut(0).vfs(), options.iommu);
+    let vfs = fabric.card_mut(0).vfs();
+    options.software.attach.check(nodes, vfs, options.iommu);
     let Prepared {
         qemus,
         image,
@@ -184,7 +184,7 @@ pub fn prepare(
         software,
         kmemleak: options.kmemleak,
         gdb: HashMap::new(),
-        memory_mib: options.memory,
+        memory_mib: options.memory.unwrap_or(1024 + MIB_PER_VF * u64::from(vfs)),
         cpus: options.cpus,
         append,
         share,
