@@ -51,15 +51,9 @@ fn lspci(cluster: &Cluster) {
         "[V1] Vendor specific: N/A\n[YA] Asset tag: N/A",
         "Capabilities: [9c] MSI-X: Enable+ Count=128",
         "Vector table: BAR=0 offset=0007c000\nPBA: BAR=0 offset=0007d000",
-        "Capabilities: [60] Express (v2) Endpoint",
         "DevCap: MaxPayload 512 bytes",
-        "ExtTag- AttnBtn- AttnInd- PwrInd- RBE+ FLReset+",
-        "LnkCap: Port #8, Speed 8GT/s, Width x8, ASPM L0s,",
-        "LnkSta: Speed 8GT/s, Width x8",
         "Completion Timeout: Range ABCD, TimeoutDis+",
         "Capabilities: [c0] Vendor Specific Information: Len=18",
-        "Capabilities: [100 v1] Alternative Routing-ID Interpretation",
-        "Next Function: 0",
         "Capabilities: [154 v2] Advanced Error Reporting",
         "ECRCGenCap+",
         "ECRCChkCap+",
@@ -67,6 +61,23 @@ fn lspci(cluster: &Cluster) {
     ] {
         assert_has(&output, part);
     }
+    // QEMU rewrites these for any VFIO device on its root bus.
+    let parts: &[&str] = match std::env::var("HCASIM_ATTACH").as_deref() {
+        Ok("vfio-user") => &[
+            "Root Complex Integrated Endpoint",
+            "ExtTag- RBE+ FLReset+",
+            "[100 v0] Null",
+        ],
+        _ => &[
+            "Capabilities: [60] Express (v2) Endpoint",
+            "ExtTag- AttnBtn- AttnInd- PwrInd- RBE+ FLReset+",
+            "LnkCap: Port #8, Speed 8GT/s, Width x8, ASPM L0s,",
+            "LnkSta: Speed 8GT/s, Width x8",
+            "Capabilities: [100 v1] Alternative Routing-ID Interpretation",
+            "Next Function: 0",
+        ],
+    };
+    parts.iter().for_each(|part| assert_has(&output, part));
     let serial = node_guid(cluster)
         .to_be_bytes()
         .map(|it| format!("{it:02x}"));

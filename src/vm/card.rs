@@ -11,8 +11,8 @@ use super::qemu::{device, option};
 
 /// VFs need a bus with ARI to themselves. SeaBIOS does not count their BARs, so room is asked for:
 /// 8 MiB for each of 64 functions. More would not fit below 4 GiB, and SeaBIOS would then put it
-/// where an AMD CPU's addresses are reserved.
-const ROOT_PORT: &str = "pcie-root-port,id=hca-port,chassis=1,hotplug=off,pref64-reserve=512M";
+/// where an AMD CPU's addresses are reserved. libvirt numbers its own chassis from 1.
+const ROOT_PORT: &str = "pcie-root-port,id=hca-port,chassis=200,hotplug=off,pref64-reserve=512M";
 /// With `caching-mode`, the guest announces each mapping that it makes.
 const IOMMU: &str = "intel-iommu,caching-mode=on,intremap=off";
 
