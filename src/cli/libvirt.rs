@@ -27,6 +27,7 @@ pub fn domain(name: &str, card: &Card) -> Result<String> {
   <name>{name}</name>
   <memory unit="GiB">1</memory>
   <os><type arch="x86_64" machine="q35">hvm</type></os>
+  <features><acpi/></features>
   <memoryBacking><source type="memfd"/><access mode="shared"/></memoryBacking>
 {iommu}  <qemu:commandline>
 {arguments}  </qemu:commandline>
