@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::subnet::PortId;
-use crate::ib::mad::{Class, Mad, Method, SmpData};
+use crate::ib::mad::{Class, Mad, Method, SmpData, smp};
 use crate::ib::{Layout, Lid, Lrh, PKey};
 use crate::packet::Packet;
 
@@ -24,6 +24,19 @@ pub(super) struct Smp {
     pub data: Option<SmpData>,
     /// The port that it is about. For NodeInfo, the one that it leaves by.
     pub about: Option<PortId>,
+}
+
+impl Smp {
+    /// Asks what is at the end of `path`.
+    pub fn probe(path: Arc<[u8]>, about: Option<PortId>) -> Self {
+        Self {
+            path,
+            attribute: smp::NODE_INFO,
+            modifier: 0,
+            data: None,
+            about,
+        }
+    }
 }
 
 #[derive(Default)]

@@ -21,7 +21,6 @@ pub(super) enum Phase {
     /// The SA goes on answering from the old picture meanwhile.
     Discovering(Subnet),
     Configuring,
-    Activating,
 }
 
 impl SubnetManager {
@@ -35,24 +34,14 @@ impl SubnetManager {
             match std::mem::replace(&mut self.phase, Phase::Idle) {
                 Phase::Idle if self.next_sweep.take_if(|&mut due| due <= now).is_some() => {
                     self.phase = Phase::Discovering(Subnet::default());
-                    self.smps.push(Smp {
-                        path: [].into(),
-                        attribute: smp::NODE_INFO,
-                        modifier: 0,
-                        data: None,
-                        about: None,
-                    });
+                    self.smps.push(Smp::probe([].into(), None));
                 }
                 Phase::Discovering(found) => {
                     self.phase = Phase::Configuring;
                     self.subnet = found;
                     self.configure();
                 }
-                Phase::Configuring => {
-                    self.phase = Phase::Activating;
-                    self.activate();
-                }
-                Phase::Activating => {}
+                Phase::Configuring => self.activate(),
                 // Multicast tables wait for the rest, so a flood of joins queues no SMPs.
                 Phase::Idle if self.program_multicast() => {}
                 Phase::Idle => return,
@@ -142,13 +131,7 @@ impl SubnetManager {
         let leads_on =
             id.1 != 0 && info.get(P::PORT_STATE) > PortState::Down && found[id].peer.is_none();
         if leads_on && found.nodes[id.0].path.len() < Mad::MAX_HOPS.into() {
-            self.smps.push(Smp {
-                path: found.path_through(id),
-                attribute: smp::NODE_INFO,
-                modifier: 0,
-                data: None,
-                about: Some(id),
-            });
+            self.smps.push(Smp::probe(found.path_through(id), Some(id)));
         }
     }
 
