@@ -3,6 +3,10 @@
 use hcasim::daemon::Seat;
 use hcasim::hca::Function;
 
+/// An x86 CPU has about 200 interrupt vectors, and with one CPU each function asks for three.
+/// mlx4_ib divides by zero on a function that gets no completion vector.
+const MOST_VFS_WITH_ALL_VECTORS: u8 = 48;
+
 /// The cards' own nodes come first, and then those that have a VF.
 pub struct Seats {
     seats: Vec<Seat>,
@@ -39,9 +43,11 @@ impl Seats {
         }
     }
 
-    pub(super) fn module_parameters(&self, node: usize) -> Option<String> {
+    pub(super) fn module_parameters(&self, node: usize, cpus: u8) -> Option<String> {
         let (vfs, kept) = (self.vfs_below(node), self.kept(node));
-        (vfs > 0).then(|| format!("mlx4_core.num_vfs={vfs} mlx4_core.probe_vf={kept}"))
+        let is_crowded = cpus == 1 && vfs > MOST_VFS_WITH_ALL_VECTORS;
+        let vectors = if is_crowded { " mlx4_core.msi_x=2" } else { "" };
+        (vfs > 0).then(|| format!("mlx4_core.num_vfs={vfs} mlx4_core.probe_vf={kept}{vectors}"))
     }
 
     /// How many of the card's VFs stay with the PF's guest.
@@ -68,12 +74,22 @@ mod tests {
         ];
         assert_eq!(lent.each_ref().map(Option::as_deref), want);
 
-        let parameters = [0, 1, 2].map(|node| seats.module_parameters(node));
+        let parameters = [0, 1, 2].map(|node| seats.module_parameters(node, 1));
         let want = [
             Some("mlx4_core.num_vfs=2 mlx4_core.probe_vf=0"),
             Some("mlx4_core.num_vfs=2 mlx4_core.probe_vf=1"),
             None,
         ];
         assert_eq!(parameters.each_ref().map(Option::as_deref), want);
+    }
+
+    #[test]
+    fn many_functions_on_one_cpu_get_two_vectors_each() {
+        let is_limited = |(vfs, cpus)| {
+            let parameters = Seats::new(1, vfs).module_parameters(0, cpus);
+            parameters.unwrap().ends_with(" mlx4_core.msi_x=2")
+        };
+        let cases = [(48, 1), (49, 1), (63, 1), (63, 2)];
+        assert_eq!(cases.map(is_limited), [false, true, true, false]);
     }
 }
