@@ -19,6 +19,9 @@
 mod attach;
 pub mod daemon;
 pub mod dma;
+#[cfg(any(test, feature = "test-driver"))]
+#[doc(hidden)]
+pub mod driver;
 pub mod fabric;
 pub mod hca;
 mod ib;

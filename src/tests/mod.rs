@@ -1,12 +1,11 @@
-//! Tests of the card and the fabric with no VM. A small driver works them
-//! through registers and memory, as mlx4 does, on a clock that the test moves.
+//! Tests of the card and the fabric with no VM. The test driver works them
+//! on a clock that the test moves.
 
 mod capture;
 mod commands;
 mod context;
 mod cq;
 mod datagram;
-mod driver;
 mod dump;
 mod errors;
 mod ethernet;
@@ -31,3 +30,5 @@ mod trace;
 mod transfers;
 mod uplink;
 mod violations;
+
+use crate::driver;

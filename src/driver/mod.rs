@@ -1,4 +1,5 @@
-//! The test driver.
+//! The test driver: it works a card through registers and memory, as mlx4 does.
+//! Tests, fuzzers and benchmarks share it. It is no part of the library's interface.
 
 mod ethernet;
 mod host;
