@@ -24,6 +24,16 @@ impl Mr {
     pub const ALL_RIGHTS: u8 = 0x1f;
 
     pub fn new(host: &Host, len: u64, edit: impl FnOnce(&mut MptEntry)) -> Self {
+        Self::arranged(host, len, edit, <[u64]>::reverse)
+    }
+
+    /// With its pages in the order that `arrange` leaves them in.
+    pub fn arranged(
+        host: &Host,
+        len: u64,
+        edit: impl FnOnce(&mut MptEntry),
+        arrange: fn(&mut [u64]),
+    ) -> Self {
         // Keys have bits above the table index.
         let key = (host.number() | 0x5_0000) << 8 | 0x42;
         let mut entry = MptEntry::default()
@@ -41,7 +51,8 @@ impl Mr {
         let size = 1 << entry.get(MptEntry::PAGE_SHIFT);
         let count = (len + Self::START % size).div_ceil(size);
         let base = host.allocate(count * size);
-        let pages: Vec<_> = (0..count).rev().map(|page| base + page * size).collect();
+        let mut pages: Vec<_> = (0..count).map(|page| base + page * size).collect();
+        arrange(&mut pages);
         entry.set(MptEntry::MTT, host.mtt(pages.clone()));
         let mr = Self {
             host: host.clone(),

@@ -4,6 +4,7 @@
 mod ethernet;
 mod host;
 mod memory;
+mod multicast;
 mod qp;
 mod queues;
 mod rig;
@@ -16,6 +17,7 @@ pub use std::time::Duration;
 pub use ethernet::{counts, device_managed, ethernet_frame};
 pub use host::{Host, KERNEL_UAR, PD, UAR};
 pub use memory::{Mr, Sge, pattern};
+pub use multicast::{GROUP, group_rule, to_gid};
 pub use qp::{Edit, QKEY, Qp, edit_path, pair, pair_on};
 pub use queues::{Cq, Srq, outcome};
 pub use rig::Rig;

@@ -53,6 +53,31 @@ impl Qp {
     }
 
     pub fn numbered(host: &Host, qpn: u32, service: ServiceType, edit: Edit) -> Self {
+        let region = || Mr::new(host, Self::MEMORY.into(), unchanged);
+        Self::build(host, qpn, service, edit, region)
+    }
+
+    /// In Init, with no region of its own.
+    pub fn using(host: &Host, mr: &Mr, service: ServiceType, edit: Edit) -> Self {
+        Self::build(host, host.number(), service, edit, || mr.clone())
+    }
+
+    /// Makes QP `qpn` in RTS. It shares this one's queues, so it takes none of the guest's RAM.
+    pub fn twin(&self, qpn: u32, peer: u32) {
+        let mut mailbox = QpMailbox::default();
+        mailbox.put(QpMailbox::CONTEXT, &self.context.with(C::REMOTE_QPN, peer));
+        for opcode in [Opcode::Rst2InitQp, Opcode::Init2RtrQp, Opcode::Rtr2RtsQp] {
+            self.host.give(opcode, qpn, &mailbox).unwrap();
+        }
+    }
+
+    fn build(
+        host: &Host,
+        qpn: u32,
+        service: ServiceType,
+        edit: Edit,
+        region: impl FnOnce() -> Mr,
+    ) -> Self {
         let [send_cq, receive_cq] = [(); 2].map(|()| Cq::new(host, 9, unchanged));
         let mut context = C::default()
             .with(C::SERVICE, service)
@@ -111,7 +136,7 @@ impl Qp {
         for slot in (sq..sq + sq_len).step_by(16 << context.get(C::LOG_SQ_STRIDE)) {
             host.ram.write(slot, &[0x80]).unwrap();
         }
-        let mr = Mr::new(host, Self::MEMORY.into(), unchanged);
+        let mr = region();
         let qp = Self {
             host: host.clone(),
             qpn,
@@ -218,11 +243,12 @@ impl Qp {
     }
 
     pub fn ring(&self) {
-        self.host.doorbell(
-            self.context.get(C::UAR),
-            0x14,
-            &(self.qpn << 8).to_be_bytes(),
-        );
+        self.ring_twin(self.qpn);
+    }
+
+    pub fn ring_twin(&self, qpn: u32) {
+        self.host
+            .doorbell(self.context.get(C::UAR), 0x14, &(qpn << 8).to_be_bytes());
     }
 
     pub fn post(&mut self, wr: Wr) {

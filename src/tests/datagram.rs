@@ -6,13 +6,6 @@ use crate::ib::mad::smp;
 
 use DatagramSegment as A;
 
-fn to_gid(address: A, gid: Gid) -> A {
-    address
-        .with(A::GRH, true)
-        .with(A::DGID_PREFIX, gid.prefix)
-        .with(A::DGID_GUID, gid.guid)
-}
-
 #[test]
 fn a_datagram_lands_after_the_grh_and_names_its_sender() {
     for with_grh in [false, true] {
@@ -109,11 +102,6 @@ fn a_datagram_with_no_receive_is_dropped_and_one_too_long_is_an_error() {
     );
 }
 
-pub const GROUP: Gid = Gid {
-    prefix: 0xff12_401b_ffff_0000,
-    guid: 1,
-};
-
 /// Puts the group at the end of a chain, as after a collision.
 pub fn attach(host: &Host, members: &[(&Qp, bool)]) {
     let gid = [GROUP.prefix, GROUP.guid].map(u64::to_be_bytes);
@@ -165,12 +153,8 @@ fn multicast_reaches_each_member_once_but_not_a_blocked_sender() {
         attach(&hosts[1], &[(&qps[3], true), (&qps[4], false)]);
         attach(&hosts[2], &[(&qps[5], false)]);
         // The switch's table leaves the third card out.
-        let mut masks = [0; 64];
-        masks[3] = 1 << Rig::switch_port(0, 1) | 1 << Rig::switch_port(1, 1);
-        hosts[0].set_remote(&[1], smp::MULTICAST_FORWARDING_TABLE, 0, &masks);
-        let address = to_gid(qps[0].address(), GROUP)
-            .with(A::DLID, Lid(0xc001))
-            .with(A::DEST_QP, MULTICAST_QPN);
+        hosts[0].route_group(&[&hosts[0], &hosts[1]]);
+        let address = qps[0].group_address();
         assert_eq!(
             qps[0].perform(Wr::datagram(address, qps[0].mr.sge(0, 8))),
             OK
@@ -195,16 +179,8 @@ fn flow_rules_steer_multicast_and_blck_lb_has_three_readings() {
         let (_, [host]) = Rig::up_with(|setup| setup.set(InitHca::DEVICE_MANAGED_STEERING, true));
         host.card(|card| card.set_block_loopback(reading));
         let mut qps = [(); 3].map(|()| Qp::new(&host, ServiceType::Ud, &unchanged));
-        let rule = R::default()
-            .with(R::PORT, 1)
-            .with(R::SPEC, 0xe005)
-            .with(R::GID_PREFIX, GROUP.prefix)
-            .with(R::GID_GUID, GROUP.guid);
-        let rule = rule
-            .with(R::GID_PREFIX_MASK, u64::MAX)
-            .with(R::GID_GUID_MASK, u64::MAX)
-            .with(R::ALLOW_LOOPBACK, !block);
-        let attach = |rule: R| host.command(Opcode::FlowAttach, host.inbox(&rule), 16, 0);
+        let rule = group_rule().with(R::ALLOW_LOOPBACK, !block);
+        let attach = |rule| host.attach_flow(rule);
         // The second QP is attached twice, and the third is detached again.
         let ids = [0, 1, 1, 2].map(|index| attach(rule.with(R::QPN, qps[index].qpn)).unwrap());
         assert_eq!(
@@ -220,9 +196,7 @@ fn flow_rules_steer_multicast_and_blck_lb_has_three_readings() {
             qp.start();
             qp.expect(2, 48);
         }
-        let address = to_gid(qps[0].address(), GROUP)
-            .with(A::DLID, Lid(0xc001))
-            .with(A::DEST_QP, MULTICAST_QPN);
+        let address = qps[0].group_address();
         assert_eq!(
             qps[0].perform(Wr::datagram(address, qps[0].mr.sge(0, 8))),
             OK

@@ -1,6 +1,6 @@
 //! RoCE between the cards of one fabric.
 
-use super::datagram::{GROUP, attach};
+use super::datagram::attach;
 use super::driver::*;
 use crate::hca::Profile;
 use crate::ib::mad::Mad;
