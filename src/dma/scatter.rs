@@ -36,19 +36,19 @@ pub(crate) struct ScatterList {
 }
 
 impl ScatterList {
-    #[inline]
+    #[inline(always)]
     pub fn len(&self) -> usize {
         self.len
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn clear(&mut self) {
         self.spans.clear();
         self.len = 0;
     }
 
     /// Empties the list and points it at `space`.
-    #[inline]
+    #[inline(always)]
     pub fn reset(&mut self, space: &DmaSpace) {
         self.clear();
         if !self.space.is_same(space) {
@@ -68,15 +68,19 @@ impl ScatterList {
     }
 
     /// Appends a range, joining it to the last one where they touch.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, address: u64, len: usize, access: Access) -> Result<(), DmaFault> {
-        self.space.pieces(address, len, access, |host, _, len| {
-            match self.spans.last_mut() {
-                Some(last) if last.host + last.len == host => last.len += len,
-                _ => self.spans.push(Span { host, len }),
-            }
-            self.len += len;
-        })
+        let (spans, total) = (&mut self.spans, &mut self.len);
+        match self.space.in_main(address, len) {
+            Some(_) if len == 0 => {}
+            Some(host) => append(spans, total, Span { host, len }),
+            None => self
+                .space
+                .pieces(address, len, access, move |host, _, len| {
+                    append(spans, total, Span { host, len })
+                })?,
+        }
+        Ok(())
     }
 
     /// Fills `bytes` from `skip` bytes into `prefix` followed by this list, as far as they go.
@@ -90,10 +94,14 @@ impl ScatterList {
     }
 
     /// Fills this list from `skip` bytes into `prefix` followed by `source`, as far as they go.
-    #[inline]
+    #[inline(always)]
     pub fn fill(&self, prefix: &[u8], source: &ScatterList, skip: usize) {
-        // SAFETY: each list keeps its spans mapped, and guest RAM is writable.
-        unsafe { copy(&self.spans, self.len, prefix, source, skip) }
+        match (&self.spans[..], &source.spans[..], prefix.len() + skip) {
+            // SAFETY: each list keeps its spans mapped, guest RAM is writable, and no span is empty.
+            ([to], [from], 0) => unsafe { copy_last(from.host, to.host, from.len.min(to.len)) },
+            // SAFETY: likewise.
+            _ => unsafe { copy(&self.spans, self.len, prefix, source, skip) },
+        }
     }
 
     /// Writes `bytes` to the start of this list, as far as they go.
@@ -104,11 +112,20 @@ impl ScatterList {
     }
 }
 
+#[inline(always)]
+fn append(spans: &mut Vec<Span>, total: &mut usize, span: Span) {
+    *total += span.len;
+    match spans.last_mut() {
+        Some(last) if last.host + last.len == span.host => last.len += span.len,
+        _ => spans.push(span),
+    }
+}
+
 /// Copies up to `len` bytes into `targets`. The two sides may overlap.
 ///
 /// # Safety
 /// `targets` must be writable, and hold at least `len` bytes.
-#[inline]
+#[inline(never)]
 unsafe fn copy(targets: &[Span], len: usize, prefix: &[u8], source: &ScatterList, mut skip: usize) {
     let mut left = len.min((prefix.len() + source.len).saturating_sub(skip));
     let mut sources = source.spans.iter();
@@ -123,23 +140,40 @@ unsafe fn copy(targets: &[Span], len: usize, prefix: &[u8], source: &ScatterList
             from.skip(std::mem::take(&mut skip));
             let len = to.len.min(from.len).min(left);
             left -= len;
-            let src = ptr::with_exposed_provenance::<u8>(from.host);
-            let dst = ptr::with_exposed_provenance_mut::<u8>(to.host);
             // SAFETY: `len` is at least 1 and within both spans.
             unsafe {
-                if left > 0 {
-                    ptr::copy(src, dst, len);
-                } else {
-                    // Programs poll a message's last byte, and memmove promises no order.
-                    let last = src.add(len - 1).read_volatile();
-                    ptr::copy(src, dst, len - 1);
-                    fence(Ordering::Release);
-                    dst.add(len - 1).write_volatile(last);
+                match left {
+                    0 => copy_last(from.host, to.host, len),
+                    _ => copy_piece(from.host, to.host, len),
                 }
             }
             from.skip(len);
             to.skip(len);
         }
+    }
+}
+
+/// # Safety
+/// `len` bytes must be readable at `from`, and writable at `to`.
+#[inline(always)]
+unsafe fn copy_piece(from: usize, to: usize, len: usize) {
+    let from = ptr::with_exposed_provenance::<u8>(from);
+    // SAFETY: the caller's promise.
+    unsafe { ptr::copy(from, ptr::with_exposed_provenance_mut(to), len) }
+}
+
+/// Writes the last byte last: programs poll it, and memmove promises no order.
+///
+/// # Safety
+/// As for [`copy_piece`], and `len` must not be 0.
+#[inline(always)]
+unsafe fn copy_last(from: usize, to: usize, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let last = ptr::with_exposed_provenance::<u8>(from + len - 1).read_volatile();
+        copy_piece(from, to, len - 1);
+        fence(Ordering::Release);
+        ptr::with_exposed_provenance_mut::<u8>(to + len - 1).write_volatile(last);
     }
 }
 

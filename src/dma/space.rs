@@ -28,7 +28,7 @@ pub struct DmaFault {
     pub(crate) denied: Option<Access>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Region {
     start: u64,
     len: usize,
@@ -46,13 +46,17 @@ struct Mapping {
 /// A guest's RAM by bus address. Clones share it and keep it mapped.
 /// The default has no RAM, so every access faults.
 #[derive(Clone, Debug, Default)]
-pub struct DmaSpace(Option<Arc<Mapping>>);
+pub struct DmaSpace {
+    /// The largest region, which nearly every access is to. Empty behind an IOMMU.
+    main: Region,
+    mapping: Option<Arc<Mapping>>,
+}
 
 impl DmaSpace {
     /// Reaches every region of `memory` that is mapped for reading and writing.
     pub fn new(memory: GuestMemoryMmap) -> Self {
         const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
-        let mut regions: Vec<_> = memory
+        let regions: Vec<_> = memory
             .iter()
             .filter(|region| region.prot() & READ_WRITE == READ_WRITE)
             .map(|region| Region {
@@ -61,13 +65,15 @@ impl DmaSpace {
                 host: region.as_ptr().expose_provenance(),
             })
             .collect();
-        // A PC's RAM comes in several pieces, and nearly every access is to the largest.
-        regions.sort_by_key(|region| std::cmp::Reverse(region.len));
-        Self(Some(Arc::new(Mapping {
-            regions,
-            iommu: None,
-            _memory: memory,
-        })))
+        let largest = regions.iter().max_by_key(|region| region.len);
+        Self {
+            main: largest.copied().unwrap_or_default(),
+            mapping: Some(Arc::new(Mapping {
+                regions,
+                iommu: None,
+                _memory: memory,
+            })),
+        }
     }
 
     /// `len` zeroed bytes at address 0, for driving a card with no VM.
@@ -78,22 +84,31 @@ impl DmaSpace {
 
     /// The same RAM, with each address translated first.
     pub(crate) fn behind(&self, iommu: &Iommu) -> Self {
-        Self(self.0.as_deref().map(|own| {
-            Arc::new(Mapping {
-                iommu: Some(iommu.clone()),
-                ..own.clone()
-            })
-        }))
+        let translated = |own: &Mapping| Mapping {
+            iommu: Some(iommu.clone()),
+            ..own.clone()
+        };
+        Self {
+            main: Region::default(),
+            mapping: self.mapping.as_deref().map(translated).map(Arc::new),
+        }
     }
 
+    #[inline(always)]
     pub(super) fn is_same(&self, other: &Self) -> bool {
-        self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
+        self.mapping.as_ref().map(Arc::as_ptr) == other.mapping.as_ref().map(Arc::as_ptr)
+    }
+
+    /// The host address of a range that lies wholly in the main region.
+    #[inline(always)]
+    pub(super) fn in_main(&self, address: u64, len: usize) -> Option<usize> {
+        let offset = usize::try_from(address.wrapping_sub(self.main.start)).ok()?;
+        (offset < self.main.len && len <= self.main.len - offset).then(|| self.main.host + offset)
     }
 
     /// The host address of `address`, and how many bytes follow it in one piece.
-    #[inline]
     fn locate(&self, address: u64, access: Access) -> Option<(usize, usize)> {
-        let mapping = self.0.as_ref()?;
+        let mapping = self.mapping.as_ref()?;
         let (address, room) = match &mapping.iommu {
             Some(iommu) => iommu.translate(address, access)?,
             None => (address, usize::MAX),
@@ -107,7 +122,10 @@ impl DmaSpace {
     /// The fault of an access that failed at `at`.
     #[cold]
     fn fault(&self, (address, len): (u64, usize), at: u64, access: Access) -> DmaFault {
-        let iommu = self.0.as_ref().and_then(|mapping| mapping.iommu.as_ref());
+        let iommu = self
+            .mapping
+            .as_ref()
+            .and_then(|mapping| mapping.iommu.as_ref());
         let is_denied = iommu.is_some_and(|iommu| iommu.translate(at, access).is_none());
         DmaFault {
             address,
@@ -117,7 +135,7 @@ impl DmaSpace {
     }
 
     /// Visits the mapped pieces of a range as (host address, offset in the range, length).
-    #[inline]
+    #[inline(never)]
     pub(super) fn pieces(
         &self,
         address: u64,
@@ -125,15 +143,6 @@ impl DmaSpace {
         access: Access,
         mut visit: impl FnMut(usize, usize, usize),
     ) -> Result<(), DmaFault> {
-        if let Some((host, room)) = self.locate(address, access)
-            && room >= len
-        {
-            // With the length known, the copy of a small record is a few moves.
-            if len > 0 {
-                visit(host, 0, len);
-            }
-            return Ok(());
-        }
         let mut done = 0;
         while done < len {
             let at = address.checked_add(done as u64);
@@ -148,26 +157,38 @@ impl DmaSpace {
     }
 
     /// Copies out of the RAM. After a fault, some of `bytes` may have been filled.
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), DmaFault> {
-        self.pieces(address, bytes.len(), Access::Read, |host, at, len| {
+        let len = bytes.len();
+        let mut copy = move |host, at: usize, len| {
             let from = ptr::with_exposed_provenance(host);
-            // SAFETY: `pieces` gives `len` mapped bytes, and no slice points into guest RAM.
-            unsafe { ptr::copy_nonoverlapping(from, bytes[at..at + len].as_mut_ptr(), len) }
-        })
+            // SAFETY: there are `len` mapped bytes, and no slice points into guest RAM.
+            unsafe { ptr::copy_nonoverlapping(from, bytes[at..][..len].as_mut_ptr(), len) }
+        };
+        match self.in_main(address, len) {
+            // With the length known, the copy of a small record is a few moves.
+            Some(host) => copy(host, 0, len),
+            None => self.pieces(address, len, Access::Read, copy)?,
+        }
+        Ok(())
     }
 
     /// Copies into the RAM. After a fault, some of `bytes` may have been written.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, address: u64, bytes: &[u8]) -> Result<(), DmaFault> {
-        self.pieces(address, bytes.len(), Access::Write, |host, at, len| {
+        let copy = move |host, at: usize, len| {
             let to = ptr::with_exposed_provenance_mut(host);
-            // SAFETY: `pieces` gives `len` writable bytes, and no slice points into guest RAM.
-            unsafe { ptr::copy_nonoverlapping(bytes[at..at + len].as_ptr(), to, len) }
-        })
+            // SAFETY: there are `len` writable bytes, and no slice points into guest RAM.
+            unsafe { ptr::copy_nonoverlapping(bytes[at..][..len].as_ptr(), to, len) }
+        };
+        match self.in_main(address, bytes.len()) {
+            Some(host) => copy(host, 0, bytes.len()),
+            None => self.pieces(address, bytes.len(), Access::Write, copy)?,
+        }
+        Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read_obj<T: FromBytes + IntoBytes>(&self, address: u64) -> Result<T, DmaFault> {
         let mut value = T::new_zeroed();
         self.read(address, value.as_mut_bytes())?;
@@ -175,17 +196,26 @@ impl DmaSpace {
     }
 
     /// A pointer to a mapped, aligned `T`.
-    #[inline]
+    #[inline(always)]
     fn word<T>(&self, address: u64, access: Access) -> Result<*mut T, DmaFault> {
         let len = size_of::<T>();
+        let host = match self.in_main(address, len) {
+            Some(host) if host % len == 0 => host,
+            _ => self.locate_word(address, len, access)?,
+        };
+        Ok(ptr::with_exposed_provenance_mut(host))
+    }
+
+    #[inline(never)]
+    fn locate_word(&self, address: u64, len: usize, access: Access) -> Result<usize, DmaFault> {
         self.locate(address, access)
             .filter(|&(host, room)| room >= len && host % len == 0)
-            .map(|(host, _)| ptr::with_exposed_provenance_mut(host))
+            .map(|(host, _)| host)
             .ok_or_else(|| self.fault((address, len), address, access))
     }
 
     /// Reads a big-endian word in one piece, before any later read.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn acquire_be32(&self, address: u64) -> Result<u32, DmaFault> {
         let word = self.word(address, Access::Read)?;
         // SAFETY: `word` is mapped and aligned while `self` lives.
@@ -195,7 +225,7 @@ impl DmaSpace {
     }
 
     /// Writes a byte after every earlier write, as an owner bit needs.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn release_u8(&self, address: u64, value: u8) -> Result<(), DmaFault> {
         let byte = self.word(address, Access::Write)?;
         // SAFETY: `byte` is mapped while `self` lives.

@@ -49,7 +49,7 @@ impl Cables {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn row(&self, device: Device) -> usize {
         match device {
             Device::Card(node) => node,
@@ -65,7 +65,7 @@ impl Cables {
         self.count += 1;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn other_end(&self, end: End) -> Option<End> {
         *self.other_ends[self.row(end.device)].get(usize::from(end.port))?
     }

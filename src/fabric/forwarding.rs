@@ -38,7 +38,7 @@ impl Forwarding {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn unicast(&self, lid: Lid) -> Option<u8> {
         let port = *self.linear.get(usize::from(lid.0))?;
         (port != NO_PORT && lid.0 <= self.info.get(SwitchInfo::LINEAR_FDB_TOP)).then_some(port)

@@ -36,8 +36,11 @@ use modelled::Modelled;
 pub use topology::{Topology, TopologyError};
 use uplink::Uplink;
 
-/// What each card may do in a round: 64 small packets, or 256 KiB.
+/// The units of work that each card gets in a round: 64 small packets, or 256 KiB.
+/// What it spends beyond that, it owes.
 const CARD_BUDGET: u32 = 64;
+/// For a packet that goes round a loop.
+const HOPS_PER_UNIT: u32 = 4;
 const ROUNDS_PER_TURN: usize = 4;
 
 /// A subnet. It does no I/O and has no clock of its own.
@@ -94,6 +97,8 @@ impl Fabric {
         self.set_time(now);
         for node in 0..self.cards.len() {
             self.cards[node].set_time(self.now);
+            // What commands cost is no sender's debt.
+            self.cards[node].take_bill();
             self.train_requested(Device::Card(node));
         }
         let mut packet = self.packet.take().unwrap_or_default();
@@ -135,14 +140,20 @@ impl Fabric {
 
     fn round(&mut self, packet: &mut Packet) {
         for node in 0..self.cards.len() {
-            let mut budget = CARD_BUDGET;
+            let mut budget = self.cards[node].allowance(CARD_BUDGET);
             while !self.uplink.pauses(node)
                 && let Some(port) = self.cards[node].transmit(&mut budget, packet)
             {
                 self.send(End::card(node, port), packet);
+                // The sender pays for a fan-out.
+                if packet.headers.eth.is_some() || packet.headers.lrh.dlid.is_multicast() {
+                    let bills = self.cards.iter_mut().map(Hca::take_bill);
+                    let units = bills.fold(0, u32::saturating_add);
+                    self.cards[node].pay(&mut budget, units);
+                }
             }
         }
-        // ACKs have no budget: there is at most one for each packet above.
+        // ACKs have no budget: there is at most one for each QP that has just got a request.
         for node in 0..self.cards.len() {
             while let Some(port) = self.cards[node].acknowledge(packet) {
                 self.send(End::card(node, port), packet);
@@ -217,17 +228,23 @@ impl Fabric {
         if let (Some(_), Device::Card(node)) = (&packet.headers.eth, from.device) {
             return self.switch_frame(SwitchPort::Card(node, from.port), packet);
         }
-        self.exits.push(from);
+        let mut next = Some(from);
         // With no loop in the tables, a packet crosses no cable twice.
         for _ in 0..=self.cables.count() {
-            let Some(exit) = self.exits.pop() else { return };
+            let Some(exit) = next.take().or_else(|| self.exits.pop()) else {
+                return;
+            };
             let Some(End { device, port }) = self.cables.other_end(exit) else {
                 continue;
             };
             match device {
                 Device::Card(node) => self.arrive(node, port, packet),
                 Device::Modelled(index) => {
-                    let leave = |out| self.exits.push(End::modelled(index, out));
+                    let leave = |out| {
+                        if let Some(other) = next.replace(End::modelled(index, out)) {
+                            self.exits.push(other);
+                        }
+                    };
                     let is_its_own = self.modelled[index].receive(port, packet, self.now, leave);
                     if is_its_own {
                         self.stir(index);
@@ -236,6 +253,10 @@ impl Fabric {
             }
         }
         self.exits.clear();
+        if let (Some(_), Device::Card(node)) = (next, from.device) {
+            let hops = u32::try_from(self.cables.count()).unwrap_or(u32::MAX);
+            self.cards[node].pay(&mut 0, hops / HOPS_PER_UNIT);
+        }
     }
 
     fn node(&mut self, device: Device) -> &mut Node {

@@ -51,7 +51,7 @@ impl Modelled {
 
     /// Takes a packet from a cable, and names each port that it leaves by.
     /// Returns whether it was for the node itself.
-    #[inline]
+    #[inline(always)]
     pub fn receive(
         &mut self,
         port: u8,
@@ -89,7 +89,7 @@ impl Modelled {
         false
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn has_lid(&self, arrival: u8, lid: Lid) -> bool {
         lid != Lid::UNASSIGNED && self.node[self.node.end_port(arrival)].has_lid(lid)
     }

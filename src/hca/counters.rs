@@ -29,7 +29,7 @@ struct Flow {
 }
 
 impl Flow {
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, packet: &Packet) {
         self.frames += u64::from(packet.count());
         self.bytes += u64::from(packet.wire_bytes());
@@ -82,12 +82,12 @@ impl Counters {
         self.diagnostics.map(u32::to_be_bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn received(&mut self, index: u8, packet: &Packet) {
         self.traffic[usize::from(index)].0.add(packet);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn sent(&mut self, index: u8, packet: &Packet) {
         self.traffic[usize::from(index)].1.add(packet);
     }

@@ -47,7 +47,7 @@ impl Cq {
             "produced": self.produced,
             "armed": super::dump::name(self.arm),
             "failed": self.failed,
-        "function": self.owner().0,
+            "function": self.owner().0,
         })
     }
 
@@ -59,10 +59,12 @@ impl Cq {
         (self.owner(), self.context.get(CqContext::EQN))
     }
 
+    #[inline(always)]
     fn after(&self, index: u32) -> u32 {
         self.produced.wrapping_sub(index) & INDEX_MASK
     }
 
+    #[inline(never)]
     fn read_consumed(&mut self, memory: &Memory) -> Result<u32, Violation> {
         let record = self.context.get(CqContext::DOORBELL_RECORD);
         self.consumed = memory.space(self.ring.owner()).acquire_be32(record)?;
@@ -70,7 +72,7 @@ impl Cq {
     }
 
     /// Returns whether there was room.
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, memory: &Memory, cqe: &Cqe) -> Result<bool, Violation> {
         let size = self.ring.size();
         if self.after(self.consumed) >= size && self.read_consumed(memory)? >= size {
@@ -186,7 +188,7 @@ impl Resources {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn stamp(&self, cqn: u32, cqe: &mut Cqe) {
         if self
             .cqs
@@ -199,7 +201,7 @@ impl Resources {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn complete(&mut self, cqn: u32, cqe: Cqe, solicited: bool) -> Result<(), CqFailed> {
         let cq = self
             .cqs
@@ -229,6 +231,7 @@ impl Resources {
         Err(CqFailed)
     }
 
+    #[cold]
     pub fn fail_cq(&mut self, cqn: u32, reason: u8) {
         if let Some(cq) = self.cqs.get_mut(cqn) {
             cq.failed = true;
@@ -240,6 +243,7 @@ impl Resources {
     }
 
     /// With moderation, the event waits for enough completions or for the period's end.
+    #[inline(never)]
     fn hold_or_notify(&mut self, cqn: u32, completions: u16) {
         let Some(cq) = self.cqs.get_mut(cqn) else {
             return;

@@ -87,19 +87,24 @@ impl Icm {
     }
 
     /// The DMA address of `address`. It holds to the end of the page.
-    #[inline]
+    #[inline(always)]
     pub fn translate(&self, address: u64) -> Result<u64, Violation> {
-        let mut extent = self.last_used.get();
-        if !(extent.start..extent.end).contains(&address) {
-            let found = self
-                .extents
-                .range(..=address)
-                .next_back()
-                .filter(|(_, e)| address < e.end);
-            extent = *found.ok_or(Violation::UnmappedIcm { address })?.1;
-            self.last_used.set(extent);
-        }
-        Ok(extent.dma.wrapping_add(address - extent.start))
+        let cached = |Extent { start, end, dma }| {
+            let is_inside = (start..end).contains(&address);
+            is_inside.then(|| dma.wrapping_add(address - start))
+        };
+        cached(self.last_used.get())
+            .or_else(|| cached(self.look_up(address)))
+            .ok_or(Violation::UnmappedIcm { address })
+    }
+
+    /// The last extent that starts at or below `address`.
+    #[inline(never)]
+    fn look_up(&self, address: u64) -> Extent {
+        let found = self.extents.range(..=address).next_back();
+        self.last_used
+            .set(found.map(|(_, &extent)| extent).unwrap_or_default());
+        self.last_used.get()
     }
 }
 

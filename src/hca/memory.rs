@@ -1,6 +1,6 @@
 //! The card's view of its host: each function's RAM, and the MTT table in ICM.
 
-use std::ops::Range;
+use std::num::NonZeroU64;
 
 use super::icm::{Icm, PAGE_SIZE};
 use super::{Function, Violation};
@@ -8,7 +8,7 @@ use crate::dma::DmaSpace;
 
 pub(super) const MTT_ENTRY_SIZE: u16 = 8;
 const MTT_PRESENT: u64 = 1;
-const MTT_BATCH: usize = 32;
+const MTT_BATCH: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Memory {
@@ -21,7 +21,7 @@ pub(super) struct Memory {
 }
 
 impl Memory {
-    #[inline]
+    #[inline(always)]
     pub fn space(&self, function: Function) -> &DmaSpace {
         match usize::from(function.0).checked_sub(1) {
             None => &self.pf,
@@ -29,7 +29,7 @@ impl Memory {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn mtt_entry(&self, mtt: u64, page: u64) -> (u64, Result<u64, Violation>) {
         let offset = mtt.wrapping_add(page.wrapping_mul(MTT_ENTRY_SIZE.into()));
         (
@@ -39,37 +39,52 @@ impl Memory {
     }
 
     /// The DMA address of page `page` of the buffer whose entries start at `mtt`.
-    #[inline]
+    #[inline(always)]
     pub fn page(&self, mtt: u64, page: u64) -> Result<u64, Violation> {
         let (offset, address) = self.mtt_entry(mtt, page);
         page_address(offset, self.pf.read_obj(address?)?)
     }
 
-    /// Visits the DMA addresses of consecutive pages. Their entries are read many at a time.
-    #[inline]
-    pub fn pages<E: From<Violation>>(
+    /// Visits the DMA address and length of each piece of `len` bytes, from byte `at` of the
+    /// buffer whose entries start at `mtt`. Pages that touch make one piece.
+    #[inline(never)]
+    pub fn pieces<E: From<Violation>>(
         &self,
-        mtt: u64,
-        mut pages: Range<u64>,
-        mut visit: impl FnMut(u64) -> Result<(), E>,
+        (mtt, page_shift): (u64, u8),
+        (at, len): (u64, NonZeroU64),
+        mut visit: impl FnMut(u64, u64) -> Result<(), E>,
     ) -> Result<(), E> {
-        let mut entries = [[0; 8]; MTT_BATCH];
-        while !pages.is_empty() {
-            let (offset, address) = self.mtt_entry(mtt, pages.start);
+        let size = 1 << page_shift;
+        let (mut page, skip) = (at >> page_shift, at % size);
+        let last = at.wrapping_add(len.get() - 1) >> page_shift;
+        let first = self.page(mtt, page)?;
+        // The piece in hand, and the page that would continue it.
+        let (mut start, mut next) = (first.wrapping_add(skip), first.wrapping_add(size));
+        let mut left = len.get();
+        let mut buffer = [[0; 8]; MTT_BATCH];
+        while page < last {
+            let (offset, address) = self.mtt_entry(mtt, page + 1);
             let address = address?;
             // The next page of ICM may lie anywhere.
-            let count = (pages.end - pages.start).min((PAGE_SIZE - address % PAGE_SIZE) / 8);
-            let entries = &mut entries
+            let count = (last - page).min((PAGE_SIZE - address % PAGE_SIZE).div_ceil(8));
+            let entries = &mut buffer
                 [..usize::try_from(count).map_or(MTT_BATCH, |count| count.min(MTT_BATCH))];
             self.pf
                 .read(address, entries.as_flattened_mut())
                 .map_err(Violation::from)?;
             for (step, &entry) in (0..).zip(&*entries) {
-                visit(page_address(offset.wrapping_add(8 * step), entry)?)?;
+                if u64::from_be_bytes(entry) != next | MTT_PRESENT {
+                    let whole = next.wrapping_sub(start);
+                    visit(start, whole)?;
+                    left -= whole;
+                    start = page_address(offset.wrapping_add(8 * step), entry)?;
+                    next = start;
+                }
+                next = next.wrapping_add(size);
             }
-            pages.start += entries.len() as u64;
+            page += entries.len() as u64;
         }
-        Ok(())
+        visit(start, left)
     }
 
     pub fn write_mtt(&self, mtt: u64, page: u64, entry: [u8; 8]) -> Result<(), Violation> {
@@ -77,7 +92,7 @@ impl Memory {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn page_address(offset: u64, entry: [u8; 8]) -> Result<u64, Violation> {
     match u64::from_be_bytes(entry) {
         entry if entry & MTT_PRESENT == 0 => Err(Violation::MttNotPresent { offset }),

@@ -33,9 +33,9 @@ impl Buffer {
         Ring {
             buffer: self,
             offset,
-            log_size,
+            size: 1 << log_size,
             stride_shift: log_stride + 4,
-            page: None,
+            window: Window::default(),
         }
     }
 
@@ -49,51 +49,77 @@ impl Buffer {
 pub(super) struct Ring {
     buffer: Buffer,
     offset: u64,
-    log_size: u8,
+    size: u32,
     stride_shift: u8,
-    /// The last page used and its DMA address. A live queue's pages never move.
-    page: Option<(u64, u64)>,
+    window: Window,
+}
+
+/// The slots in the page last used. A live queue's pages never move.
+#[derive(Default)]
+struct Window {
+    first: u32,
+    slots: u32,
+    address: u64,
 }
 
 impl Ring {
+    #[inline(always)]
     pub fn owner(&self) -> Function {
         self.buffer.owner
     }
 
+    #[inline(always)]
     pub fn size(&self) -> u32 {
-        1 << self.log_size
+        self.size
     }
 
+    #[inline(always)]
     pub fn stride(&self) -> u32 {
         1 << self.stride_shift
     }
 
     /// How many slots a WQE of `len` bytes takes.
+    #[inline(always)]
     pub fn slots(&self, len: u32) -> u32 {
         (len.saturating_sub(1) >> self.stride_shift) + 1
     }
 
     /// The owner bit that marks entry `index` as written.
+    #[inline(always)]
     pub fn lap(&self, index: u32) -> bool {
         index & self.size() != 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn address(&mut self, memory: &Memory, index: u32) -> Result<u64, Violation> {
+        let slot = index & (self.size - 1);
+        if slot.wrapping_sub(self.window.first) >= self.window.slots {
+            self.move_window(memory, slot)?;
+        }
+        let offset = u64::from(slot - self.window.first) << self.stride_shift;
+        Ok(self.window.address.wrapping_add(offset))
+    }
+
+    #[inline(never)]
+    fn move_window(&mut self, memory: &Memory, slot: u32) -> Result<(), Violation> {
         let Buffer {
             mtt, page_shift, ..
         } = self.buffer;
-        let offset = self.offset + (u64::from(index & (self.size() - 1)) << self.stride_shift);
-        let page = offset >> page_shift;
-        let base = match self.page {
-            Some((cached, base)) if cached == page => base,
-            _ => self.page.insert((page, memory.page(mtt, page)?)).1,
+        let offset = self.offset + (u64::from(slot) << self.stride_shift);
+        let (page, within) = (offset >> page_shift, offset % (1 << page_shift));
+        let slots = |bytes: u64| u32::try_from(bytes >> self.stride_shift).unwrap_or(u32::MAX);
+        let before = slots(within).min(slot);
+        let start = within - (u64::from(before) << self.stride_shift);
+        self.window = Window {
+            first: slot - before,
+            slots: slots((1 << page_shift) - start).min(self.size - (slot - before)),
+            address: memory.page(mtt, page)?.wrapping_add(start),
         };
-        Ok(base.wrapping_add(offset - (page << page_shift)))
+        Ok(())
     }
 
     /// Fills `bytes` from slot `index` and, if they are longer, from the slots after it.
-    #[inline]
+    #[inline(never)]
     pub fn read(
         &mut self,
         memory: &Memory,
@@ -110,7 +136,7 @@ impl Ring {
     }
 
     /// Hands entry `index` to the guest.
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, memory: &Memory, index: u32, entry: &[u8; 32]) -> Result<(), Violation> {
         let end = self
             .address(memory, index)?

@@ -3,6 +3,8 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
+use super::ready::Ready;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Sleeper {
     Qp(u32),
@@ -30,16 +32,23 @@ impl Timer {
 #[derive(Default)]
 pub(super) struct Schedule {
     pub now: Duration,
-    /// QPs with data to send, in turn.
-    pub ready: VecDeque<u32>,
-    /// What the first of them has spent of its turn.
-    pub spent: u32,
+    pub ready: Ready,
     /// QPs that owe a bare acknowledgement, which never waits behind data.
     pub acks: VecDeque<u32>,
     timers: BTreeSet<(Duration, Sleeper)>,
+    /// Units of work that no payload shows, such as a fan-out or a flush, and that nobody has paid for yet.
+    pub unbilled: u32,
+    /// What the card has spent beyond its budgets.
+    pub debt: u32,
 }
 
 impl Schedule {
+    /// A unit is about the work of one small message.
+    #[inline(always)]
+    pub fn charge(&mut self, units: u32) {
+        self.unbilled = self.unbilled.saturating_add(units);
+    }
+
     #[inline]
     pub fn start(&mut self, timer: &mut Timer, sleeper: Sleeper, delay: Duration) {
         let deadline = self.now.saturating_add(delay);

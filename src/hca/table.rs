@@ -2,22 +2,32 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
-
 use super::abi::Status;
 
+const BLOCK: u32 = 128;
+
+type Block<T> = [Option<Box<T>>; BLOCK as usize];
+
 pub(super) struct Table<T> {
-    objects: FxHashMap<u32, T>,
+    /// A block is there while it holds an object.
+    blocks: Vec<Option<Box<Block<T>>>>,
+    len: usize,
     size: u32,
 }
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
         Self {
-            objects: FxHashMap::default(),
+            blocks: Vec::new(),
+            len: 0,
             size: 0,
         }
     }
+}
+
+#[inline(always)]
+fn place(index: u32) -> (usize, usize) {
+    ((index / BLOCK) as usize, (index % BLOCK) as usize)
 }
 
 impl<T> Table<T> {
@@ -29,29 +39,38 @@ impl<T> Table<T> {
     }
 
     /// QPNs and keys have bits above their index.
-    #[inline]
+    #[inline(always)]
     pub fn index(&self, number: u32) -> u32 {
         number & self.size.wrapping_sub(1)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, index: u32) -> Option<&T> {
-        self.objects.get(&index)
+        let (block, slot) = place(index);
+        self.blocks.get(block)?.as_ref()?[slot].as_deref()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get_mut(&mut self, index: u32) -> Option<&mut T> {
-        self.objects.get_mut(&index)
+        let (block, slot) = place(index);
+        self.blocks.get_mut(block)?.as_mut()?[slot].as_deref_mut()
+    }
+
+    /// In order, from the block of `first` on.
+    fn iter_from(&self, first: u32) -> impl Iterator<Item = (u32, &T)> {
+        let blocks = (0..).zip(&self.blocks).skip(place(first).0);
+        blocks
+            .filter_map(|(number, block)| Some((number * BLOCK..).zip(block.as_deref()?)))
+            .flatten()
+            .filter_map(|(index, slot)| Some((index, slot.as_deref()?)))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
+        self.iter_from(0)
     }
 
     pub fn sorted(&self) -> Vec<(u32, &T)> {
-        let mut objects: Vec<_> = self
-            .objects
-            .iter()
-            .map(|(&index, object)| (index, object))
-            .collect();
-        objects.sort_unstable_by_key(|&(index, _)| index);
-        objects
+        self.iter().collect()
     }
 
     /// The object that a command names.
@@ -78,12 +97,22 @@ impl<T> Table<T> {
     }
 
     pub fn insert(&mut self, index: u32, object: T) {
-        self.objects.insert(index, object);
+        let (block, slot) = place(index);
+        if self.blocks.len() <= block {
+            self.blocks.resize_with(block + 1, || None);
+        }
+        let block = self.blocks[block].get_or_insert_with(|| Box::new([const { None }; _]));
+        self.len += usize::from(block[slot].replace(Box::new(object)).is_none());
     }
 
     pub fn remove(&mut self, index: u32) -> Result<T, Status> {
         self.check_index(index)?;
-        self.objects.remove(&index).ok_or(Status::BadResState)
+        let (block, slot) = place(index);
+        let block = self.blocks.get_mut(block).ok_or(Status::BadResState)?;
+        let object = block.as_mut().and_then(|block| block[slot].take());
+        block.take_if(|block| block.iter().all(Option::is_none));
+        self.len -= usize::from(object.is_some());
+        object.map(|object| *object).ok_or(Status::BadResState)
     }
 }
 
@@ -97,22 +126,16 @@ pub(super) trait Numbers {
 
 impl<T> Numbers for Table<T> {
     fn len(&self) -> usize {
-        self.objects.len()
+        self.len
     }
 
     fn size(&self) -> u32 {
         self.size
     }
 
-    fn first_in(&self, mut range: Range<u32>) -> Option<u32> {
-        match range.len() < self.objects.len() {
-            true => range.find(|index| self.objects.contains_key(index)),
-            false => self
-                .objects
-                .keys()
-                .copied()
-                .filter(|index| range.contains(index))
-                .min(),
-        }
+    fn first_in(&self, range: Range<u32>) -> Option<u32> {
+        let mut indices = self.iter_from(range.start).map(|(index, _)| index);
+        let first = indices.find(|&index| index >= range.start);
+        first.filter(|&index| index < range.end)
     }
 }

@@ -208,14 +208,14 @@ pub struct Headers {
 
 impl Headers {
     /// Whether this is an Ethernet frame that is not RoCE, and so has no InfiniBand headers.
-    #[inline]
+    #[inline(always)]
     pub fn is_plain_frame(&self) -> bool {
         self.eth
             .is_some_and(|eth| matches!(eth.protocol, Protocol::Other(_)))
     }
 
     /// The bytes before the BTH, or before the payload of a plain frame.
-    #[inline]
+    #[inline(always)]
     pub fn route_bytes(&self) -> u32 {
         let Some(eth) = &self.eth else {
             return if self.grh.is_some() { 8 + 40 } else { 8 };
@@ -231,6 +231,7 @@ impl Headers {
     }
 
     /// The bytes from BTH to ICRC, less payload, in a run of `packets` with these headers.
+    #[inline(always)]
     pub fn transport_bytes(&self, packets: u32) -> u32 {
         let Bth {
             transport,

@@ -114,7 +114,7 @@ impl Packet {
     }
 
     /// How many packets this stands for. A plain frame is one, however long.
-    #[inline]
+    #[inline(always)]
     pub fn count(&self) -> u32 {
         match self.headers.is_plain_frame() {
             true => 1,
@@ -123,7 +123,7 @@ impl Packet {
     }
 
     /// The payload of the largest of those packets.
-    #[inline]
+    #[inline(always)]
     pub fn largest_payload(&self) -> u32 {
         match self.headers.is_plain_frame() {
             true => self.payload.len(),
@@ -132,7 +132,7 @@ impl Packet {
     }
 
     /// Whether every packet is as long as `mtu` demands: full, unless it ends a message.
-    #[inline]
+    #[inline(always)]
     pub fn is_cut_for(&self, mtu: Mtu) -> bool {
         let len = self.payload.len();
         match self.headers.bth.last {
@@ -144,7 +144,7 @@ impl Packet {
 
     /// The bytes from the LRH or the Ethernet header to the ICRC or the end of a plain frame,
     /// over the whole run. It leaves out the VCRC and the FCS.
-    #[inline]
+    #[inline(always)]
     pub fn wire_bytes(&self) -> u32 {
         let route = self.headers.route_bytes();
         match self.headers.is_plain_frame() {
@@ -153,7 +153,7 @@ impl Packet {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn transport_bytes(&self) -> u32 {
         self.headers.transport_bytes(self.count()) + self.payload.len().next_multiple_of(4)
     }

@@ -13,7 +13,7 @@ pub struct Payload {
 }
 
 impl Payload {
-    #[inline]
+    #[inline(always)]
     pub fn len(&self) -> u32 {
         u32::try_from(self.owned.len() + self.borrowed.len()).unwrap_or(u32::MAX)
     }
@@ -30,7 +30,7 @@ impl Payload {
     }
 
     /// Empties the payload, ready to borrow from `space`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reset(&mut self, space: &DmaSpace) {
         self.owned.clear();
         self.borrowed.reset(space);
@@ -47,7 +47,7 @@ impl Payload {
     }
 
     /// The end of the payload, for appending ranges of RAM.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn borrowed(&mut self) -> &mut ScatterList {
         &mut self.borrowed
     }
@@ -87,7 +87,7 @@ impl Payload {
     }
 
     /// The one copy: fills `target` from `skip` on, the last byte last.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn deliver(&self, skip: u32, target: &ScatterList) {
         target.fill(&self.owned, &self.borrowed, skip as usize);
     }

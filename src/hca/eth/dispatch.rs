@@ -1,13 +1,16 @@
 //! Where the packets of an Ethernet port go: out, back in, to the transport or to raw QPs.
 
 use super::{Frame, rss};
-use crate::hca::Hca;
 use crate::hca::abi::{QpPath, RqpCalc};
 use crate::hca::qp::{Qp, QpTable};
 use crate::hca::resources::Resources;
 use crate::hca::steering::Passage;
+use crate::hca::{Hca, transport};
 use crate::ib::{Eth, Layout, Mac};
 use crate::packet::Packet;
+
+/// The units of work in making a frame, with its ICRC, of one packet of a run.
+const ENCODING: u32 = 8;
 
 /// Whether the card's own QPs may get what it sends.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,7 +35,7 @@ impl Qp {
 
 impl Hca {
     /// Loops a packet back, or lets it out, or for multicast both. Returns whether it goes out.
-    #[inline]
+    #[inline(never)]
     pub(in crate::hca) fn emit_ethernet(
         &mut self,
         sender: Sender,
@@ -63,7 +66,7 @@ impl Hca {
     }
 
     /// Takes a packet from an Ethernet cable.
-    #[inline]
+    #[inline(never)]
     pub(in crate::hca) fn receive_ethernet(&mut self, port: u8, eth: &Eth, packet: &Packet) {
         let own = &mut self.res.eth[port];
         if own.has_carrier {
@@ -122,6 +125,7 @@ impl Hca {
     #[cold]
     fn steer_as_frames(&mut self, port: u8, run: &Packet, passage: Passage) {
         for packet in run.split().filter_map(|packet| packet.to_plain_frame()) {
+            self.res.schedule.charge(ENCODING);
             if let Some(frame) = Frame::of(&packet) {
                 self.steer(port, &frame, passage, None);
             }
@@ -129,6 +133,7 @@ impl Hca {
     }
 
     fn steer(&mut self, port: u8, frame: &Frame, passage: Passage, sender: Option<Sender>) {
+        self.res.schedule.charge(1);
         let (qps, res, dmac) = (&mut self.qps, &mut self.res, frame.eth.dmac);
         let sender = sender.filter(|_| dmac.is_multicast());
         if let Some(calc) = res.eth[port].rqp_calc {
@@ -155,6 +160,7 @@ fn give(
     frame: &Frame,
     sender: Option<Sender>,
 ) {
+    res.schedule.charge(transport::cost(frame.packet));
     let (qpn, hash) = match qps.get_mut(qpn).and_then(|qp| qp.rss.as_deref()) {
         Some(context) => rss::spread(context, frame.ip.as_ref()),
         None => (qpn, 0),

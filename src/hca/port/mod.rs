@@ -91,33 +91,34 @@ impl Port {
         self
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn state(&self) -> PortState {
         self.info.get(PortInfo::PORT_STATE)
     }
 
+    #[inline(always)]
     pub fn mtu(&self) -> Mtu {
         Mtu::from_code(self.info.get(PortInfo::NEIGHBOR_MTU)).unwrap_or(Mtu::MIN)
     }
 
-    #[inline]
+    #[inline(always)]
     fn lmc_mask(&self) -> u8 {
         (1 << self.info.get(PortInfo::LMC)) - 1
     }
 
     /// The port's LID with `path_bits` in its low LMC bits.
-    #[inline]
+    #[inline(always)]
     pub fn lid(&self, path_bits: u8) -> Lid {
         let mask = u16::from(self.lmc_mask());
         Lid(self.info.get(PortInfo::LID).0 & !mask | u16::from(path_bits) & mask)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn path_bits(&self, lid: Lid) -> u8 {
         lid.0.to_le_bytes()[0] & self.lmc_mask()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has_lid(&self, lid: Lid) -> bool {
         lid == self.lid(self.path_bits(lid))
     }
@@ -136,7 +137,7 @@ impl Port {
             && self.guids.contains(&gid.guid)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pkey(&self, index: u8) -> PKey {
         self.pkeys
             .get(usize::from(index))
@@ -154,6 +155,7 @@ impl Port {
             .map(|(index, _)| index)
     }
 
+    #[inline(always)]
     fn sl_to_vl(&self, from: u8) -> u64 {
         self.sl_to_vl
             .get(usize::from(from))
@@ -163,7 +165,7 @@ impl Port {
 
     /// Counts a packet out, and returns whether it may leave. `from` is the
     /// port that it came in on, or 0.
-    #[inline]
+    #[inline(always)]
     pub fn transmit(&mut self, from: u8, packet: &Packet) -> bool {
         let lrh = packet.headers.lrh;
         let allowed = if lrh.vl == VL15 {
@@ -190,7 +192,7 @@ impl Port {
     }
 
     /// Counts a packet in, and returns whether the port takes it.
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, packet: &Packet) -> bool {
         let needed = if packet.headers.lrh.vl == VL15 {
             PortState::Initialize
@@ -207,7 +209,7 @@ impl Port {
     }
 
     /// A switch port's partition enforcement. Its table is that of the port at the cable's other end.
-    #[inline]
+    #[inline(always)]
     fn bars(
         &self,
         enforce: Field<PortInfo, bool>,

@@ -126,11 +126,13 @@ impl Node {
     }
 
     /// Whether `number` is a port that takes a cable.
+    #[inline(always)]
     pub fn has_port(&self, number: u8) -> bool {
         (1..=self.num_ports()).contains(&number)
     }
 
     /// The port whose addresses and M_Key speak for a MAD that came in on `arrival`.
+    #[inline(always)]
     pub fn end_port(&self, arrival: u8) -> u8 {
         if self.is_switch() { 0 } else { arrival }
     }
@@ -163,14 +165,14 @@ impl Node {
 
 impl Index<u8> for Node {
     type Output = Port;
-    #[inline]
+    #[inline(always)]
     fn index(&self, number: u8) -> &Port {
         &self.ports[usize::from(number)]
     }
 }
 
 impl IndexMut<u8> for Node {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, number: u8) -> &mut Port {
         &mut self.ports[usize::from(number)]
     }

@@ -19,7 +19,7 @@ pub(super) struct Traffic {
 }
 
 impl Traffic {
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, packet: &Packet) {
         let count = u64::from(packet.count());
         self.words += u64::from(packet.wire_bytes() / 4);

@@ -64,7 +64,7 @@ impl Qp {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn state(&self) -> QpState {
         self.context.get(QpContext::STATE)
     }
@@ -73,7 +73,7 @@ impl Qp {
         self.context.set(QpContext::STATE, state);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn service(&self) -> ServiceType {
         match self.context.get(QpContext::SERVICE) {
             ServiceType::Mlx if self.context.get(QpContext::MTU) == QpContext::RAW_MTU => {
@@ -83,7 +83,7 @@ impl Qp {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn transport(&self) -> Transport {
         match self.service() {
             ServiceType::Rc => Transport::Rc,
@@ -93,22 +93,22 @@ impl Qp {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn path(&self) -> QpPath {
         self.context.part(QpContext::PRIMARY_PATH)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn port(&self) -> u8 {
         self.path().port()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn mtu(&self) -> Mtu {
         Mtu::from_code(self.context.get(QpContext::MTU)).unwrap_or_default()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn accessor(&self) -> Accessor {
         Accessor {
             owner: self.owner,
@@ -125,23 +125,21 @@ impl Qp {
     }
 
     /// Gives the QP a turn to send.
-    #[inline]
+    #[inline(always)]
     pub fn wake(&mut self, res: &mut Resources) {
         if !std::mem::replace(&mut self.in_ready, true) {
-            res.schedule.ready.push_back(self.qpn);
+            res.schedule.ready.push(self.owner, self.qpn);
         }
     }
 
     /// 2RST_QP. It writes no CQEs: the driver has forgotten the QP.
     pub fn destroy(mut self, res: &mut Resources) {
         res.schedule.forget(&mut self.timer, Sleeper::Qp(self.qpn));
-        for (listed, list) in [
-            (self.in_ready, &mut res.schedule.ready),
-            (self.in_acks, &mut res.schedule.acks),
-        ] {
-            if listed {
-                list.retain(|&qpn| qpn != self.qpn);
-            }
+        if self.in_ready {
+            res.schedule.ready.remove(self.owner, self.qpn);
+        }
+        if self.in_acks {
+            res.schedule.acks.retain(|&qpn| qpn != self.qpn);
         }
     }
 

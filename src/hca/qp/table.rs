@@ -11,7 +11,7 @@ use crate::ib::Layout;
 
 #[derive(Default)]
 pub(in crate::hca) struct QpTable {
-    qps: Table<Box<Qp>>,
+    qps: Table<Qp>,
     /// From CONF_SPECIAL_QP. Two QP0s start there, and two QP1s follow.
     pub special_base: Option<u32>,
     /// How many QPs use each CQ and SRQ, so that freeing one need not search them all.
@@ -44,16 +44,15 @@ impl QpTable {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get_mut(&mut self, qpn: u32) -> Option<&mut Qp> {
         self.qps
             .get_mut(self.qps.index(qpn))
-            .map(|qp| &mut **qp)
             .filter(|qp| qp.qpn == qpn)
     }
 
     pub fn sorted(&self) -> impl Iterator<Item = &Qp> {
-        self.qps.sorted().into_iter().map(|(_, qp)| &**qp)
+        self.qps.iter().map(|(_, qp)| qp)
     }
 
     pub fn numbers(&self) -> &dyn Numbers {
@@ -69,6 +68,7 @@ impl QpTable {
 
     /// Puts a function's QPs in error, with no queues to flush.
     pub fn stop_all(&mut self, owner: Function, res: &mut Resources) {
+        res.schedule.ready.remove_all(owner);
         for qpn in Vec::from_iter(
             self.sorted()
                 .filter(|qp| qp.owner == owner)
@@ -99,11 +99,11 @@ impl QpTable {
         self.qps.check_vacant(index).or(Err(Status::BadQpState))?;
         qp.uses()
             .for_each(|used| *self.users.entry(used).or_default() += 1);
-        self.qps.insert(index, Box::new(qp));
+        self.qps.insert(index, qp);
         Ok(())
     }
 
-    pub fn remove(&mut self, qpn: u32) -> Option<Box<Qp>> {
+    pub fn remove(&mut self, qpn: u32) -> Option<Qp> {
         for used in self.get_mut(qpn)?.uses() {
             match self.users.get_mut(&used) {
                 Some(users @ 2..) => *users -= 1,

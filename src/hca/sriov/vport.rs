@@ -25,7 +25,7 @@ impl QpPath {
     }
 
     /// Puts the forced VLAN on what the QP sends. Returns false if the QP may not send it.
-    #[inline]
+    #[inline(always)]
     pub(in crate::hca) fn lets_out(&self, port: &EthPort, headers: &mut Headers) -> bool {
         // A connected QP's tag is from this path, so the master has chosen it.
         let is_from_wqe = headers.is_plain_frame() || headers.bth.transport == Transport::Ud;

@@ -4,6 +4,7 @@ mod commands;
 mod work_requests;
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU64;
 
 use super::abi::{MptEntry, MptStatus};
 use super::memory::Memory;
@@ -27,6 +28,7 @@ pub(super) enum Right {
 }
 
 impl Right {
+    #[inline(always)]
     fn is_local(self) -> bool {
         matches!(self, Self::LocalRead | Self::LocalWrite)
     }
@@ -53,6 +55,7 @@ pub(super) struct Denied(Option<Violation>);
 
 impl Denied {
     /// Reports the violation, if there is one, and gives the guest's `outcome`.
+    #[cold]
     pub fn report<T>(self, signals: &mut Signals, outcome: T) -> T {
         if let Some(violation) = self.0 {
             signals.report(violation);
@@ -87,23 +90,23 @@ struct Mpt {
 }
 
 impl Mpt {
-    #[inline]
+    #[inline(always)]
     fn belongs_to(&self, who: &Accessor) -> bool {
         self.owner == who.owner && self.entry.get(MptEntry::PD) == who.pd
     }
 
-    #[inline]
+    #[inline(always)]
     fn key(&self) -> u32 {
         self.entry.get(MptEntry::KEY).rotate_left(8)
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_valid(&self) -> bool {
         self.entry.get(MptEntry::STATUS) == MptStatus::Valid
     }
 
     /// The range's offset from the start, if all of it is inside.
-    #[inline]
+    #[inline(always)]
     fn offset_of(&self, range: &Range) -> Option<u64> {
         let offset = range.address.checked_sub(self.entry.get(MptEntry::START))?;
         (range.len <= self.entry.get(MptEntry::LENGTH).checked_sub(offset)?).then_some(offset)
@@ -128,14 +131,14 @@ impl Tpt {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, key: u32) -> u32 {
         self.mpts.index(key >> 8)
     }
 
     /// Checks key, PD, rights and range. Returns the region, or `None` for
     /// physical addresses, and the range's address in it.
-    #[inline]
+    #[inline(always)]
     fn resolve(
         &self,
         who: &Accessor,
@@ -175,37 +178,35 @@ impl Tpt {
     }
 
     /// Visits the DMA address and length of each piece of an allowed range.
-    #[inline]
+    #[inline(always)]
     pub fn pages(
         &self,
         memory: &Memory,
         (who, right): (&Accessor, Right),
         range: &Range,
-        mut visit: impl FnMut(u64, usize) -> Result<(), Denied>,
+        mut visit: impl FnMut(u64, u64) -> Result<(), Denied>,
     ) -> Result<(), Denied> {
         let (region, address) = self.resolve(who, right, range)?;
-        let mut visit = |dma, len| visit(dma, usize::try_from(len).map_err(|_| DENIED)?);
-        let Some(region) = region else {
-            return visit(address, range.len);
+        let dma = match (region, NonZeroU64::new(range.len)) {
+            (None, _) => address,
+            (_, None) => return Ok(()),
+            (Some(region), Some(len)) => {
+                let (mtt, shift) = (region.get(MptEntry::MTT), region.get(MptEntry::PAGE_SHIFT));
+                let mask = (1 << shift) - 1;
+                // The first MTT entry covers the start, rounded down to a page.
+                let at = address.wrapping_sub(region.get(MptEntry::START) & !mask);
+                let last = at.checked_add(len.get() - 1).ok_or(DENIED)?;
+                if (at ^ last) > mask {
+                    return memory.pieces((mtt, shift), (at, len), visit);
+                }
+                memory.page(mtt, at >> shift)?.wrapping_add(at & mask)
+            }
         };
-        let shift = region.get(MptEntry::PAGE_SHIFT);
-        let mask = (1 << shift) - 1;
-        // The first MTT entry covers the start, rounded down to a page.
-        let at = address.wrapping_sub(region.get(MptEntry::START) & !mask);
-        let Some(last) = range.len.checked_sub(1) else {
-            return Ok(());
-        };
-        let pages = at >> shift..(at.checked_add(last).ok_or(DENIED)? >> shift) + 1;
-        let (mut skip, mut left) = (at & mask, range.len);
-        memory.pages(region.get(MptEntry::MTT), pages, |page| {
-            let len = left.min(mask - skip + 1);
-            left -= len;
-            visit(page.wrapping_add(std::mem::take(&mut skip)), len)
-        })
+        visit(dma, range.len)
     }
 
     /// Appends an allowed range to `list`.
-    #[inline]
+    #[inline(always)]
     pub fn translate(
         &self,
         memory: &Memory,
@@ -217,9 +218,13 @@ impl Tpt {
             Right::LocalRead | Right::RemoteRead => Access::Read,
             _ => Access::Write,
         };
-        self.pages(memory, access, range, |dma, len| {
-            Ok(list.push(dma, len, way)?)
-        })
+        self.pages(
+            memory,
+            access,
+            range,
+            #[inline(always)]
+            move |dma, len| Ok(list.push(dma, usize::try_from(len).or(Err(DENIED))?, way)?),
+        )
     }
 
     pub fn owner(&self, index: u32) -> Option<Function> {
@@ -245,10 +250,10 @@ impl Tpt {
                 "start": format!("{:#x}", entry.get(MptEntry::START)),
                 "length": entry.get(MptEntry::LENGTH),
                 "access": Vec::from_iter(rights).join(","),
-            "function": mpt.owner.0,
+                "function": mpt.owner.0,
             })
         };
-        self.mpts.sorted().into_iter().map(row).collect()
+        self.mpts.iter().map(row).collect()
     }
 
     fn unbind(&mut self, binding: Option<Binding>) {

@@ -10,7 +10,7 @@ use crate::packet::Packet;
 const INFINITE_RNR_RETRY: u8 = 7;
 
 impl Qp {
-    #[inline]
+    #[inline(never)]
     pub(super) fn on_response(&mut self, res: &mut Resources, packet: &Packet) {
         let bth = &packet.headers.bth;
         let (unacked, free) = (self.requester.unacked_psn, self.requester.free_psn);
@@ -53,39 +53,43 @@ impl Qp {
     /// Acknowledges the PSNs before `end`. Returns false if a read or atomic is in the way.
     #[inline]
     fn acknowledge(&mut self, res: &mut Resources, end: Psn) -> bool {
-        while self.requester.unacked_psn != end {
-            if self
-                .requester
-                .outstanding
-                .front()
-                .is_none_or(|entry| entry.awaits_data)
-            {
-                return false;
-            }
-            self.progress(res, end - self.requester.unacked_psn);
+        let before = self.requester.unacked_psn;
+        while self.requester.unacked_psn != end
+            && (self.requester.outstanding.front()).is_some_and(|entry| !entry.awaits_data)
+        {
+            self.acknowledge_oldest(res, end - self.requester.unacked_psn);
         }
-        true
+        if self.requester.unacked_psn != before {
+            self.note_progress(res);
+        }
+        self.requester.unacked_psn == end
+    }
+
+    fn progress(&mut self, res: &mut Resources, packets: u32) {
+        self.acknowledge_oldest(res, packets);
+        self.note_progress(res);
     }
 
     /// Acknowledges up to `packets` more of the oldest WQE.
-    #[inline]
-    fn progress(&mut self, res: &mut Resources, packets: u32) {
+    #[inline(always)]
+    fn acknowledge_oldest(&mut self, res: &mut Resources, packets: u32) {
         let requester = &mut self.requester;
         let Some(entry) = requester.outstanding.front() else {
             return;
         };
         let left = entry.first_psn + entry.packets - requester.unacked_psn;
         requester.unacked_psn = requester.unacked_psn + packets.min(left);
-        (
-            requester.retries,
-            requester.rnr_retries,
-            requester.recovering,
-        ) = (0, 0, false);
-        if requester.send_psn.precedes(requester.unacked_psn) {
-            requester.send_psn = requester.unacked_psn;
-        }
         if packets >= left {
             self.retire(res);
+        }
+    }
+
+    fn note_progress(&mut self, res: &mut Resources) {
+        let requester = &mut self.requester;
+        (requester.retries, requester.rnr_retries) = (0, 0);
+        requester.recovering = false;
+        if requester.send_psn.precedes(requester.unacked_psn) {
+            requester.send_psn = requester.unacked_psn;
         }
         match &self.requester {
             requester if requester.in_rnr_wait => {}
@@ -161,7 +165,7 @@ impl Qp {
         Ok(())
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn start_ack_timer(&mut self, res: &mut Resources) {
         match self.path().get(QpPath::ACK_TIMEOUT) {
             0 => self.timer.stop(),
@@ -169,7 +173,7 @@ impl Qp {
         }
     }
 
-    pub(super) fn on_timeout(&mut self, res: &mut Resources) {
+    pub(in crate::hca) fn on_timeout(&mut self, res: &mut Resources) {
         if std::mem::take(&mut self.requester.in_rnr_wait) {
             self.wake(res);
         } else if !self.requester.outstanding.is_empty() {

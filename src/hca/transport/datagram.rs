@@ -22,6 +22,7 @@ const ICRC_SIZE: u32 = 4;
 
 impl Qp {
     /// Sends a datagram, or segment number `segment` of a large send.
+    #[inline(never)]
     pub(super) fn send_datagram(
         &mut self,
         res: &mut Resources,
@@ -105,6 +106,7 @@ impl Qp {
     }
 
     /// The driver has written every header (`build_mlx_header`), and a stand-in for the ICRC.
+    #[inline(never)]
     pub(super) fn send_mlx(
         &mut self,
         res: &mut Resources,
@@ -137,6 +139,7 @@ impl Qp {
         })
     }
 
+    #[inline(never)]
     pub(in crate::hca) fn on_datagram(
         &mut self,
         res: &mut Resources,

@@ -14,7 +14,11 @@ use crate::ib::{Layout, Transport};
 const FIRST_POLL: Duration = Duration::from_micros(500);
 const LAST_POLL: Duration = Duration::from_millis(64);
 
+/// The most WQEs that one step takes from a queue to flush.
+const FLUSH_BATCH: u16 = 64;
+
 fn error_cqe(res: &mut Resources, syndrome: Syndrome, is_send: bool) -> Cqe {
+    res.schedule.charge(1);
     res.counters.count_error(syndrome, is_send);
     Cqe::default()
         .with(Cqe::OPCODE, cqe_opcode::ERROR)
@@ -23,7 +27,7 @@ fn error_cqe(res: &mut Resources, syndrome: Syndrome, is_send: bool) -> Cqe {
 }
 
 impl Qp {
-    #[inline]
+    #[inline(always)]
     pub(super) fn complete(&mut self, res: &mut Resources, cqn: u32, cqe: Cqe, solicited: bool) {
         let mut cqe = cqe.with(Cqe::QPN, self.qpn);
         res.stamp(cqn, &mut cqe);
@@ -82,6 +86,7 @@ impl Qp {
     }
 
     /// Fails the oldest outstanding WQE. Only a reliable QP loses its receive side too.
+    #[cold]
     pub(super) fn fail_send(&mut self, res: &mut Resources, syndrome: Syndrome) {
         if let Some(entry) = self.requester.outstanding.pop_front() {
             self.complete_send_in_error(res, entry.index, syndrome);
@@ -98,6 +103,7 @@ impl Qp {
         }
     }
 
+    #[cold]
     pub(super) fn fail_receive(&mut self, res: &mut Resources, syndrome: Syndrome) {
         self.complete_receive_in_error(res, syndrome);
         self.enter_error(res);
@@ -112,8 +118,15 @@ impl Qp {
     }
 
     /// Ends each step, packet and command that may have broken the QP.
-    #[inline]
+    #[inline(always)]
     pub(in crate::hca) fn settle(&mut self, res: &mut Resources) {
+        if self.faulted.is_some() || self.broken {
+            self.take_failure(res);
+        }
+    }
+
+    #[cold]
+    fn take_failure(&mut self, res: &mut Resources) {
         match self.faulted.take() {
             Some(true) => self.stop_sending(res),
             Some(false) => self.abort(res),
@@ -149,7 +162,7 @@ impl Qp {
         }
     }
 
-    /// Flushes every send, signalled or not. One lap at most: the guest may keep posting.
+    /// Flushes every send, signalled or not. A long queue takes several steps.
     pub(super) fn flush_sends(&mut self, res: &mut Resources) -> Step {
         while let Some(entry) = self.requester.outstanding.pop_front() {
             self.complete_send_in_error(res, entry.index, Syndrome::Flush);
@@ -157,16 +170,19 @@ impl Qp {
         let requester = &mut self.requester;
         requester.start(requester.send_psn);
         (requester.cursor, requester.reads, requester.in_rnr_wait) = (0, 0, false);
-        for _ in 0..self.sq.as_ref().map_or(0, |sq| sq.size()) {
-            let Some(control) = self.peek(res) else { break };
+        for _ in 0..FLUSH_BATCH {
+            let Some(control) = self.peek(res) else {
+                return Step::Idle;
+            };
             let index = self.consume(&control);
             self.complete_send_in_error(res, index, Syndrome::Flush);
         }
-        Step::Idle
+        self.wake(res);
+        Step::Local
     }
 
     /// An SRQ's receives are left for its other QPs.
-    pub(super) fn flush_receives(&mut self, res: &mut Resources) {
+    pub(in crate::hca) fn flush_receives(&mut self, res: &mut Resources) {
         self.complete_receive_in_error(res, Syndrome::Flush);
         self.timer.stop();
         let Some(rq) = &mut self.rq else { return };
@@ -174,10 +190,13 @@ impl Qp {
             Ok(posted) => posted,
             Err(violation) => return res.signals.report(violation),
         };
-        for _ in 0..posted {
+        for _ in 0..posted.min(FLUSH_BATCH) {
             if self.hold_receive(res, 0).is_ok() {
                 self.complete_receive_in_error(res, Syndrome::Flush);
             }
+        }
+        if posted > FLUSH_BATCH {
+            return self.sleep(res, Duration::ZERO);
         }
         let interval = self.responder.poll_interval;
         self.responder.poll_interval = LAST_POLL.min(2 * interval);

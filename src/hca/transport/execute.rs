@@ -37,6 +37,7 @@ struct Part {
     last: bool,
 }
 
+#[inline(always)]
 fn require(condition: bool) -> Result<(), Refusal> {
     if condition {
         Ok(())
@@ -47,7 +48,7 @@ fn require(condition: bool) -> Result<(), Refusal> {
 
 impl Qp {
     /// Executes a run, less the `seen` packets at its start that have come before.
-    #[inline]
+    #[inline(always)]
     pub(super) fn execute(
         &mut self,
         res: &mut Resources,
@@ -56,39 +57,54 @@ impl Qp {
     ) -> Result<(), Refusal> {
         let (bth, mtu) = (&packet.headers.bth, self.mtu());
         require(packet.is_cut_for(mtu))?;
+        if !matches!(bth.operation, Operation::Send | Operation::Write) {
+            return self.execute_fetch(res, packet);
+        }
+        let skip = seen * mtu.bytes();
+        let mut part = Part {
+            skip,
+            len: packet.payload.len() - skip,
+            first: bth.first && seen == 0,
+            last: bth.last,
+        };
+        if packet.headers.trailer != Trailer::None && matches!(bth.operation, Operation::Write) {
+            part = self.accept_all_but_last(res, packet, part)?;
+        }
+        self.accept(res, packet, &part)
+    }
+
+    /// Only the last packet of a write needs a receive, so only it can be refused for want of one.
+    /// Returns that packet.
+    #[inline(never)]
+    fn accept_all_but_last(
+        &mut self,
+        res: &mut Resources,
+        packet: &Packet,
+        part: Part,
+    ) -> Result<Part, Refusal> {
+        let tail = (packet.count() - 1) * self.mtu().bytes();
+        if tail <= part.skip {
+            return Ok(part);
+        }
+        let head = Part {
+            len: tail - part.skip,
+            last: false,
+            ..part
+        };
+        self.accept(res, packet, &head)?;
+        Ok(Part {
+            skip: tail,
+            len: packet.payload.len() - tail,
+            first: false,
+            last: true,
+        })
+    }
+
+    /// A read or an atomic, whose answer is queued.
+    #[inline(never)]
+    fn execute_fetch(&mut self, res: &mut Resources, packet: &Packet) -> Result<(), Refusal> {
+        let (bth, mtu) = (&packet.headers.bth, self.mtu());
         let (answer, packets) = match bth.operation {
-            Operation::Send | Operation::Write => {
-                let skip = seen * mtu.bytes();
-                let mut part = Part {
-                    skip,
-                    len: packet.payload.len() - skip,
-                    first: bth.first && seen == 0,
-                    last: bth.last,
-                };
-                // Only the last packet of a write needs a receive, so only it can be refused for want of one.
-                let tail = (packet.count() - 1) * mtu.bytes();
-                if bth.operation == Operation::Write
-                    && packet.headers.trailer != Trailer::None
-                    && tail > skip
-                {
-                    self.accept(
-                        res,
-                        packet,
-                        &Part {
-                            len: tail - skip,
-                            last: false,
-                            ..part
-                        },
-                    )?;
-                    part = Part {
-                        skip: tail,
-                        len: packet.payload.len() - tail,
-                        first: false,
-                        last: true,
-                    };
-                }
-                return self.accept(res, packet, &part);
-            }
             Operation::ReadRequest => {
                 self.check_read_resources()?;
                 (
@@ -114,7 +130,7 @@ impl Qp {
     }
 
     /// An XRC request acts in the PD of the SRQ that it names, which must be in the QP's XRC domain.
-    #[inline]
+    #[inline(always)]
     fn remote_accessor(&self, res: &Resources, packet: &Packet) -> Result<Accessor, Refusal> {
         if self.transport() != Transport::Xrc {
             return Ok(self.accessor());
@@ -195,10 +211,10 @@ impl Qp {
     }
 
     /// Places part of a send or a write, and completes the message if it is the last.
-    #[inline]
+    #[inline(always)]
     fn accept(&mut self, res: &mut Resources, packet: &Packet, part: &Part) -> Result<(), Refusal> {
         let headers = &packet.headers;
-        let is_write = headers.bth.operation == Operation::Write;
+        let is_write = matches!(headers.bth.operation, Operation::Write);
         let message = match self.responder.message {
             None if part.first => Message {
                 reth: is_write.then_some(headers.reth),
@@ -247,7 +263,7 @@ impl Qp {
         Ok(())
     }
 
-    #[inline]
+    #[inline(never)]
     fn complete_message(
         &mut self,
         res: &mut Resources,
@@ -281,7 +297,7 @@ impl Qp {
 }
 
 /// An empty transfer needs no key (9.3.3.2).
-#[inline]
+#[inline(never)]
 fn check_whole(res: &Resources, who: &Accessor, right: Right, reth: &Reth) -> Result<(), Refusal> {
     let range = Range {
         key: reth.rkey,
@@ -296,7 +312,7 @@ fn check_whole(res: &Resources, who: &Accessor, right: Right, reth: &Reth) -> Re
 }
 
 /// Points `res.target` at part of a write. Nothing is written unless all of it is allowed.
-#[inline]
+#[inline(always)]
 fn aim_write(
     res: &mut Resources,
     who: &Accessor,

@@ -3,7 +3,7 @@
 
 mod acknowledge;
 mod datagram;
-mod dispatch;
+mod deliver;
 mod error;
 mod execute;
 mod offload;
@@ -13,6 +13,7 @@ mod receive;
 mod requester;
 mod responder;
 mod show;
+mod transmit;
 mod wqe;
 mod wqe_buffer;
 
@@ -22,6 +23,12 @@ pub(super) use wqe_buffer::WqeBuffer;
 
 /// The most payload in one run. It bounds the work of one step, and is a multiple of every MTU.
 const RUN_BYTES: u32 = 256 << 10;
+
+/// The units of work in placing a packet: one, and one more for each 4 KiB.
+#[inline(always)]
+pub(super) fn cost(packet: &crate::packet::Packet) -> u32 {
+    1 + packet.payload.len() / 4096
+}
 
 /// What a QP did with its turn.
 #[derive(Clone, Copy)]
@@ -34,17 +41,6 @@ enum Step {
     Sent { force_loopback: bool },
     /// It filled in the packet with a whole Ethernet frame.
     Framed(super::eth::Loopback),
-}
-
-impl Step {
-    #[inline]
-    fn or_else(self, other: impl FnOnce() -> Self) -> Self {
-        if matches!(self, Self::Idle) {
-            other()
-        } else {
-            self
-        }
-    }
 }
 
 const SENT: Step = Step::Sent {

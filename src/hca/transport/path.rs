@@ -9,7 +9,7 @@ use crate::packet::Packet;
 
 impl Qp {
     /// Sets the headers for a whole message to the peer.
-    #[inline]
+    #[inline(always)]
     pub(super) fn address(
         &self,
         res: &Resources,
@@ -18,54 +18,55 @@ impl Qp {
         packet: &mut Packet,
     ) {
         let (path, port) = (self.path(), &res.node[self.port()]);
+        let headers = &mut packet.headers;
+        (headers.eth, headers.grh, headers.verbatim) = (None, None, None);
+        headers.lrh = Lrh {
+            vl: 0,
+            sl: path.get(QpPath::SL),
+            dlid: path.get(QpPath::DLID),
+            slid: port.lid(path.get(QpPath::PATH_BITS)),
+        };
+        headers.bth = Bth {
+            transport: self.transport(),
+            operation,
+            first: true,
+            last: true,
+            solicited: false,
+            mig_req: self.context.get(QpContext::MIGRATION) == MigrationState::Migrated,
+            pkey: port.pkey(path.get(QpPath::PKEY_INDEX)),
+            dest_qp: self.context.get(QpContext::REMOTE_QPN),
+            psn,
+        };
+        (headers.deth, headers.reth, headers.xrc_srq, headers.trailer) = Default::default();
+        if res.eth[self.port()].link == Link::Eth || path.get(QpPath::GRH) {
+            self.address_globally(res, headers);
+        }
+        packet.mtu = self.mtu();
+    }
+
+    /// Adds the GRH, and on Ethernet puts a MAC header in the LRH's place.
+    #[inline(never)]
+    fn address_globally(&self, res: &Resources, headers: &mut Headers) {
+        let (path, ethernet) = (self.path(), &res.eth[self.port()]);
+        let gid_index = path.get(QpPath::GID_INDEX);
+        let sgid = match ethernet.link {
+            Link::Eth => {
+                (headers.eth, headers.lrh) =
+                    (Some(self.ethernet_to_peer(ethernet)), Lrh::default());
+                ethernet.gid(gid_index)
+            }
+            Link::Ib => res.node[self.port()].gid(gid_index),
+        };
         let dgid = Gid {
             prefix: path.get(QpPath::DGID_PREFIX),
             guid: path.get(QpPath::DGID_GUID),
         };
-        let grh = |sgid| {
-            let class = path.get(QpPath::TCLASS_FLOW_LABEL);
-            Grh::new(sgid, dgid, class, path.get(QpPath::HOP_LIMIT))
-        };
-        let (ethernet, gid_index) = (&res.eth[self.port()], path.get(QpPath::GID_INDEX));
-        let (eth, lrh, grh) = match ethernet.link {
-            Link::Eth => (
-                Some(self.ethernet_to_peer(ethernet)),
-                Lrh::default(),
-                Some(grh(ethernet.gid(gid_index))),
-            ),
-            Link::Ib => (
-                None,
-                Lrh {
-                    vl: 0,
-                    sl: path.get(QpPath::SL),
-                    dlid: path.get(QpPath::DLID),
-                    slid: port.lid(path.get(QpPath::PATH_BITS)),
-                },
-                path.get(QpPath::GRH).then(|| grh(port.gid(gid_index))),
-            ),
-        };
-        packet.mtu = self.mtu();
-        packet.headers = Headers {
-            eth,
-            lrh,
-            grh,
-            bth: Bth {
-                transport: self.transport(),
-                operation,
-                first: true,
-                last: true,
-                solicited: false,
-                mig_req: self.context.get(QpContext::MIGRATION) == MigrationState::Migrated,
-                pkey: port.pkey(path.get(QpPath::PKEY_INDEX)),
-                dest_qp: self.context.get(QpContext::REMOTE_QPN),
-                psn,
-            },
-            ..Headers::default()
-        };
+        let class = path.get(QpPath::TCLASS_FLOW_LABEL);
+        headers.grh = Some(Grh::new(sgid, dgid, class, path.get(QpPath::HOP_LIMIT)));
     }
 
     /// Follows the peer's migration state (17.2.8.3). Returns false if the packet must be dropped.
-    #[inline]
+    #[inline(always)]
     pub(super) fn follow_migration(
         &mut self,
         res: &mut Resources,

@@ -19,6 +19,7 @@ const SHORTEST_FRAME: u32 = 60;
 
 impl Qp {
     /// Sends a frame, or segment number `segment` of a large send.
+    #[inline(never)]
     pub(super) fn send_frame(
         &mut self,
         res: &mut Resources,

@@ -15,6 +15,9 @@ use crate::packet::Packet;
 /// The most WQEs of one QP that await acknowledgement. It bounds a QP's memory.
 const MAX_OUTSTANDING: usize = 128;
 
+/// The units of work in copying the longest page list.
+const FAST_REGISTRATION: u32 = 32;
+
 /// A WQE that has been started and not completed. Sending it again, or
 /// placing its response, reads the WQE itself again.
 #[derive(Clone, Copy)]
@@ -58,6 +61,11 @@ impl Requester {
         (self.unacked_psn, self.send_psn, self.free_psn) = (psn, psn, psn);
     }
 
+    /// Gives back the room that a burst took, so that an idle QP stays small.
+    pub fn rest(&mut self) {
+        self.outstanding.shrink_to_fit();
+    }
+
     pub fn describe(&self, context: &mut QpContext) {
         context.set(QpContext::NEXT_SEND_PSN, self.send_psn);
         context.set(QpContext::LAST_ACKED_PSN, self.unacked_psn.previous());
@@ -72,7 +80,7 @@ impl Qp {
     }
 
     /// Copies WQE `index` into `res.wqe`, if it is posted.
-    #[inline]
+    #[inline(always)]
     pub(super) fn load_send(&mut self, res: &mut Resources, index: u32) -> Option<ControlSegment> {
         let loaded = res.wqe.load_send(&res.memory, self.sq.as_mut()?, index);
         loaded.unwrap_or_else(|violation| {
@@ -83,7 +91,7 @@ impl Qp {
     }
 
     /// Loads the WQE at the head of the queue, if there is one.
-    #[inline]
+    #[inline(never)]
     pub(super) fn peek(&mut self, res: &mut Resources) -> Option<ControlSegment> {
         let control = self
             .requester
@@ -94,7 +102,7 @@ impl Qp {
     }
 
     /// Moves past the WQE at the head, and returns its index.
-    #[inline]
+    #[inline(always)]
     pub(super) fn consume(&mut self, control: &ControlSegment) -> u32 {
         let size = 16 * u32::from(control.get(ControlSegment::SIZE));
         let strides = self.sq.as_ref().map_or(1, |sq| sq.slots(size));
@@ -103,7 +111,7 @@ impl Qp {
         index
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode(&self, res: &mut Resources, control: ControlSegment) -> Result<SendWqe, Syndrome> {
         let log_max_len = self
             .context
@@ -113,6 +121,7 @@ impl Qp {
     }
 
     /// Loads an outstanding WQE again. It is an error for the guest to have changed it.
+    #[inline(never)]
     pub(super) fn reload(
         &mut self,
         res: &mut Resources,
@@ -122,16 +131,19 @@ impl Qp {
             .load_send(res, entry.index)
             .ok_or(Syndrome::LocalQpOperation)?;
         let wqe = self.decode(res, control)?;
-        let unchanged = (
-            control.get(ControlSegment::OPCODE),
-            wqe.len,
-            self.packets(&wqe),
-        ) == (entry.opcode, entry.len, entry.packets);
-        unchanged.then_some(wqe).ok_or(Syndrome::LocalQpOperation)
+        self.check_unchanged(&wqe, entry).map(|()| wqe)
+    }
+
+    #[inline(always)]
+    fn check_unchanged(&self, wqe: &SendWqe, entry: &Outstanding) -> Result<(), Syndrome> {
+        let opcode = wqe.control.get(ControlSegment::OPCODE);
+        let is_same =
+            (opcode, wqe.len, self.packets(wqe)) == (entry.opcode, entry.len, entry.packets);
+        is_same.then_some(()).ok_or(Syndrome::LocalQpOperation)
     }
 
     /// How many PSNs a WQE takes.
-    #[inline]
+    #[inline(always)]
     fn packets(&self, wqe: &SendWqe) -> u32 {
         match &wqe.work {
             Work::Connected(..) => self.mtu().packets(wqe.len),
@@ -143,7 +155,7 @@ impl Qp {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn request(&mut self, res: &mut Resources, packet: &mut Packet) -> Step {
         // Without ACKs, a WQE is done once its payload has been copied, which is one step after it was sent.
         if !self.transport().is_reliable() && self.requester.cursor > 0 {
@@ -156,30 +168,55 @@ impl Qp {
             QpState::SqError | QpState::Error => return self.flush_sends(res),
             _ => return Step::Idle,
         }
-        let wqe = match self.requester.outstanding.get(self.requester.cursor) {
-            Some(&entry) => Some(self.reload(res, &entry)),
-            None => self.start_next(res),
-        };
-        match wqe.map(|wqe| self.send(res, &wqe?, packet)) {
-            Some(Ok(step)) => step,
-            Some(Err(syndrome)) if self.requester.cursor == 0 => {
+        match self.send_next(res, packet) {
+            Ok(step) => step,
+            Err(syndrome) if self.requester.cursor == 0 => {
                 self.fail_send(res, syndrome);
                 Step::Local
             }
             // Completions come in order, so a bad WQE waits for those before it.
-            Some(Err(_)) | None => Step::Idle,
+            Err(_) => Step::Idle,
         }
     }
 
-    /// Makes the WQE at the head outstanding, if there is one and it need not wait.
-    #[inline]
-    fn start_next(&mut self, res: &mut Resources) -> Option<Result<SendWqe, Syndrome>> {
-        if self.state() != QpState::Rts || self.requester.outstanding.len() >= MAX_OUTSTANDING {
-            return None;
-        }
-        let control = self.peek(res)?;
+    /// Goes on with the WQE at the cursor, or else starts the one at the head.
+    #[inline(always)]
+    fn send_next(&mut self, res: &mut Resources, packet: &mut Packet) -> Result<Step, Syndrome> {
+        let requester = &self.requester;
+        let started = requester.outstanding.get(requester.cursor).copied();
+        let may_start = requester.rung
+            && self.state() == QpState::Rts
+            && requester.outstanding.len() < MAX_OUTSTANDING;
+        let index = match started {
+            Some(entry) => entry.index,
+            None if may_start => requester.head,
+            None => return Ok(Step::Idle),
+        };
+        let Some(control) = self.load_send(res, index) else {
+            self.requester.rung &= started.is_some();
+            return started.map_or(Ok(Step::Idle), |_| Err(Syndrome::LocalQpOperation));
+        };
         let wqe = self.decode(res, control);
-        let (packets, len, awaits_data) = wqe.as_ref().map_or((0, 0, false), |wqe| {
+        let wqe = wqe.as_ref().map_err(|&syndrome| syndrome);
+        let entry = match started {
+            Some(entry) => self.check_unchanged(wqe?, &entry).map(|()| entry)?,
+            None => match self.start(res, control, wqe.ok()) {
+                Some(entry) => entry,
+                None => return Ok(Step::Idle),
+            },
+        };
+        self.send(res, wqe?, &entry, packet)
+    }
+
+    /// Makes the WQE at the head outstanding, even if it is bad, unless it must wait.
+    #[inline(always)]
+    fn start(
+        &mut self,
+        res: &mut Resources,
+        control: ControlSegment,
+        wqe: Option<&SendWqe>,
+    ) -> Option<Outstanding> {
+        let (packets, len, awaits_data) = wqe.map_or((0, 0, false), |wqe| {
             (self.packets(wqe), wqe.len, wqe.awaits_data())
         });
         let requester = &self.requester;
@@ -202,10 +239,10 @@ impl Qp {
             });
         }
         if res.hooks.wants(Kind::Wqe) {
-            self.show_send(res, index, control, wqe.as_ref().ok());
+            self.show_send(res, index, control, wqe);
         }
         let requester = &mut self.requester;
-        requester.outstanding.push_back(Outstanding {
+        let entry = Outstanding {
             index,
             first_psn: requester.free_psn,
             packets,
@@ -213,21 +250,22 @@ impl Qp {
             opcode: control.get(ControlSegment::OPCODE),
             signalled: control.get(ControlSegment::SIGNALLED),
             awaits_data,
-        });
+        };
+        requester.outstanding.push_back(entry);
         requester.free_psn = requester.free_psn + packets;
         requester.reads += u8::from(awaits_data);
-        Some(wqe)
+        Some(entry)
     }
 
     /// Sends the next packets of the WQE at the cursor.
-    #[inline]
+    #[inline(always)]
     fn send(
         &mut self,
         res: &mut Resources,
         wqe: &SendWqe,
+        entry: &Outstanding,
         packet: &mut Packet,
     ) -> Result<Step, Syndrome> {
-        let entry = self.requester.outstanding[self.requester.cursor];
         let done = self.requester.send_psn - entry.first_psn;
         packet.payload.reset(res.memory.space(self.owner));
         let (step, packets) = match &wqe.work {
@@ -262,7 +300,7 @@ impl Qp {
         Ok(step)
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_connected(
         &mut self,
         res: &mut Resources,
@@ -295,6 +333,7 @@ impl Qp {
         )
     }
 
+    #[inline(never)]
     fn work_locally(&self, res: &mut Resources, work: &LocalWork) -> Result<(), Syndrome> {
         let who = self.accessor();
         let result = match work {
@@ -304,6 +343,7 @@ impl Qp {
                 return Err(Syndrome::LocalQpOperation);
             }
             LocalWork::FastRegister(segment) => {
+                res.schedule.charge(FAST_REGISTRATION);
                 res.tpt
                     .fast_register(&res.memory, &who, segment, res.limits.log_min_page)
             }
@@ -313,7 +353,7 @@ impl Qp {
     }
 
     /// Completes the oldest outstanding WQE with success.
-    #[inline]
+    #[inline(always)]
     pub(super) fn retire(&mut self, res: &mut Resources) {
         let Some(entry) = self.requester.outstanding.pop_front() else {
             return;
@@ -331,7 +371,7 @@ impl Qp {
         self.check_drained(res);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(in crate::hca) fn check_drained(&mut self, res: &mut Resources) {
         if self.state() == QpState::SqDraining && self.requester.outstanding.is_empty() {
             self.set_state(QpState::SqDrained);

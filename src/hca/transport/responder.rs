@@ -62,6 +62,12 @@ impl Responder {
         self.expected_psn = psn;
     }
 
+    /// Whether it has something to send.
+    #[inline(always)]
+    pub(super) fn owes(&self) -> bool {
+        self.ack.is_some() || !self.responses.is_empty()
+    }
+
     pub fn describe(&self, context: &mut QpContext) {
         context.set(QpContext::NEXT_RECEIVE_PSN, self.expected_psn);
         context.set(QpContext::MSN, self.msn);
@@ -69,7 +75,7 @@ impl Responder {
 }
 
 impl Qp {
-    #[inline]
+    #[inline(always)]
     pub(super) fn on_request(&mut self, res: &mut Resources, packet: &Packet) {
         if self.state() == QpState::Rtr && !std::mem::replace(&mut self.responder.established, true)
         {
@@ -87,6 +93,7 @@ impl Qp {
     }
 
     /// UC drops the whole of a message that has a gap or a fault, and keeps its receive for the next.
+    #[inline(never)]
     fn on_unreliable_request(&mut self, res: &mut Resources, packet: &Packet) {
         let bth = &packet.headers.bth;
         if bth.first || bth.psn != self.responder.expected_psn {
@@ -102,7 +109,7 @@ impl Qp {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_reliable_request(&mut self, res: &mut Resources, packet: &Packet) {
         let (psn, expected) = (packet.headers.bth.psn, self.responder.expected_psn);
         let seen = if psn.precedes(expected) {
@@ -132,6 +139,7 @@ impl Qp {
         };
     }
 
+    #[inline(never)]
     fn on_duplicate(&mut self, res: &mut Resources, packet: &Packet) {
         res.counters.count(Diagnostic::ResponderDuplicate);
         let (psn, expected) = (packet.headers.bth.psn, self.responder.expected_psn);
@@ -188,6 +196,7 @@ impl Qp {
     }
 
     /// Does the responder's own part of an error (9.9.3), and returns the requester's.
+    #[cold]
     fn refuse(&mut self, res: &mut Resources, refusal: Refusal) -> AckSyndrome {
         match refusal {
             Refusal::NotReady => {
@@ -220,7 +229,7 @@ impl Qp {
 
     /// Sends the next of what the responder owes. That goes on in error, so
     /// that a NAK follows the answers to the good requests before it.
-    #[inline]
+    #[inline(never)]
     pub(super) fn respond(&mut self, res: &mut Resources, packet: &mut Packet) -> Step {
         let Some(response) = self.responder.responses.pop_front() else {
             return self.send_ack(res, packet);

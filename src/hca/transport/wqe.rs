@@ -44,7 +44,7 @@ pub(super) struct SendWqe {
 
 impl SendWqe {
     /// Takes the leading segments from `buffer`, and leaves the data segments there.
-    #[inline]
+    #[inline(always)]
     pub fn decode(
         control: ControlSegment,
         buffer: &mut WqeBuffer,
@@ -111,6 +111,7 @@ impl SendWqe {
     }
 
     /// Reads and atomics: only their own response completes them.
+    #[inline(always)]
     pub fn awaits_data(&self) -> bool {
         matches!(
             self.work,
@@ -119,7 +120,7 @@ impl SendWqe {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn reth(buffer: &mut WqeBuffer) -> Result<Reth, Syndrome> {
     let segment: RemoteAddressSegment = buffer.take()?;
     Ok(Reth {

@@ -23,6 +23,7 @@ pub(super) enum Segment<'a> {
 }
 
 impl Segment<'_> {
+    #[inline(always)]
     pub fn len(&self) -> u64 {
         match self {
             Self::Inline(bytes) => bytes.len() as u64,
@@ -50,7 +51,7 @@ impl Default for WqeBuffer {
 
 impl WqeBuffer {
     /// Copies in send WQE `index`, if the driver has posted it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn load_send(
         &mut self,
         memory: &Memory,
@@ -61,9 +62,16 @@ impl WqeBuffer {
         if (space.acquire_be32(address)? >> 31 != 0) != sq.lap(index) {
             return Ok(None);
         }
-        let control: ControlSegment = space.read_obj(address)?;
+        // Most WQEs fit in the least stride that drivers use, and a fixed size copies fastest.
+        let copied = match sq.stride() {
+            64.. => space.read(address, &mut self.bytes[..64]).map(|()| 64),
+            _ => space.read(address, &mut self.bytes[..16]).map(|()| 16),
+        }?;
+        let control = ControlSegment(*self.bytes.first_chunk().unwrap_or(&[0; _]));
         let size = 16 * usize::from(control.get(ControlSegment::SIZE));
-        sq.read(memory, index, &mut self.bytes[..size])?;
+        if size > copied {
+            sq.read(memory, index, &mut self.bytes[..size])?;
+        }
         self.rest = size_of::<ControlSegment>().min(size)..size;
         self.is_receive = false;
         Ok(Some(control))
@@ -85,7 +93,7 @@ impl WqeBuffer {
     }
 
     /// Takes the next leading segment.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take<T: FromBytes>(&mut self) -> Result<T, Syndrome> {
         let (segment, _) = T::read_from_prefix(&self.bytes[self.rest.clone()])
             .or(Err(Syndrome::LocalQpOperation))?;
@@ -103,44 +111,54 @@ impl WqeBuffer {
         Ok(taken)
     }
 
+    #[inline(always)]
     pub(super) fn bytes(&self, range: Range<usize>) -> &[u8] {
         &self.bytes[range]
     }
 
-    #[inline]
-    pub(super) fn segments(&self) -> impl Iterator<Item = Result<Segment<'_>, Syndrome>> {
-        let mut rest = &self.bytes[self.rest.clone()];
-        std::iter::from_fn(move || {
-            let (segment, after) = DataSegment::read_from_prefix(rest).ok()?;
-            let (len, key) = (
-                segment.get(DataSegment::BYTE_COUNT),
-                segment.get(DataSegment::LKEY),
-            );
-            if self.is_receive && key == INVALID_LKEY {
-                return None;
-            }
-            if segment.get(DataSegment::INLINE) && !self.is_receive {
-                let end = 4 + len as usize;
-                let data = rest.get(4..end).ok_or(Syndrome::LocalQpOperation);
-                rest = rest.get(end.next_multiple_of(16)..).unwrap_or_default();
-                return Some(data.map(Segment::Inline));
-            }
-            rest = after;
-            Some(Ok(Segment::Pointer(tpt::Range {
-                key,
-                address: segment.get(DataSegment::ADDRESS),
-                len: len.into(),
-            })))
-        })
+    /// Takes the first data segment off `rest`.
+    #[inline(always)]
+    fn next_segment<'a>(&self, rest: &mut &'a [u8]) -> Result<Option<Segment<'a>>, Syndrome> {
+        let Ok((segment, after)) = DataSegment::read_from_prefix(rest) else {
+            return Ok(None);
+        };
+        let (len, key) = (
+            segment.get(DataSegment::BYTE_COUNT),
+            segment.get(DataSegment::LKEY),
+        );
+        if self.is_receive && key == INVALID_LKEY {
+            return Ok(None);
+        }
+        if segment.get(DataSegment::INLINE) && !self.is_receive {
+            let end = 4 + len as usize;
+            let data = rest.get(4..end).ok_or(Syndrome::LocalQpOperation);
+            *rest = rest.get(end.next_multiple_of(16)..).unwrap_or_default();
+            return Ok(Some(Segment::Inline(data?)));
+        }
+        *rest = after;
+        Ok(Some(Segment::Pointer(tpt::Range {
+            key,
+            address: segment.get(DataSegment::ADDRESS),
+            len: len.into(),
+        })))
     }
 
-    #[inline]
+    pub(super) fn segments(&self) -> impl Iterator<Item = Result<Segment<'_>, Syndrome>> {
+        let mut rest = self.bytes(self.rest.clone());
+        std::iter::from_fn(move || self.next_segment(&mut rest).transpose())
+    }
+
+    #[inline(always)]
     pub(super) fn data_len(&self) -> Result<u64, Syndrome> {
-        self.segments().map(|segment| Ok(segment?.len())).sum()
+        let (mut rest, mut len) = (self.bytes(self.rest.clone()), 0);
+        while let Some(segment) = self.next_segment(&mut rest)? {
+            len += segment.len();
+        }
+        Ok(len)
     }
 
     /// Visits what lies between `offset` and `offset + len` in the data segments.
-    #[inline]
+    #[inline(always)]
     #[allow(
         clippy::cast_possible_truncation,
         reason = "an inline segment is under 1 KiB"
@@ -152,30 +170,22 @@ impl WqeBuffer {
         mut visit: impl FnMut(Segment) -> Result<(), Syndrome>,
     ) -> Result<(), Syndrome> {
         let (mut skip, mut left) = (u64::from(offset), u64::from(len));
-        let mut segments = self.segments();
+        let mut rest = self.bytes(self.rest.clone());
         while skip + left > 0 {
-            let segment = segments.next().ok_or(Syndrome::LocalLength)??;
+            let segment = self.next_segment(&mut rest)?.ok_or(Syndrome::LocalLength)?;
             let start = skip.min(segment.len());
             let len = left.min(segment.len() - start);
             skip -= start;
             left -= len;
-            match segment {
-                _ if len == 0 => {}
-                Segment::Inline(bytes) => {
-                    visit(Segment::Inline(&bytes[start as usize..][..len as usize]))?
-                }
-                Segment::Pointer(range) => {
-                    let address = range
-                        .address
-                        .checked_add(start)
-                        .ok_or(Syndrome::LocalProtection)?;
-                    visit(Segment::Pointer(tpt::Range {
-                        address,
-                        len,
-                        ..range
-                    }))?;
-                }
-            }
+            visit(match segment {
+                _ if len == 0 => continue,
+                Segment::Inline(bytes) => Segment::Inline(&bytes[start as usize..][..len as usize]),
+                Segment::Pointer(range) => Segment::Pointer(tpt::Range {
+                    address: (range.address.checked_add(start)).ok_or(Syndrome::LocalProtection)?,
+                    len,
+                    ..range
+                }),
+            })?;
         }
         Ok(())
     }
@@ -183,7 +193,7 @@ impl WqeBuffer {
 
 impl Resources {
     /// Appends part of the WQE's data to `payload`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn gather(
         &mut self,
         who: &Accessor,

@@ -1,0 +1,56 @@
+//! What a fabric costs while it starts, and while it does nothing.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::unistd::{SysconfVar, sysconf};
+
+use crate::figures::{report, sample};
+use crate::harness::{Cluster, Session};
+
+const CARDS: usize = 2;
+
+pub fn run() {
+    let cluster = Cluster::boot(CARDS, &[]);
+    let idle = sample(|| [idle_percent(&cluster.session), own_memory(&cluster.session)]);
+    report(
+        "idle daemon",
+        "% of a core",
+        idle.iter().map(|it| it[0]).collect(),
+    );
+    report(
+        "  its own memory",
+        "MiB a card",
+        idle.iter().map(|it| it[1]).collect(),
+    );
+    cluster.stop().expect_status(0);
+    report("hcasim run -n 2 -- true", "s", sample(start_up_seconds));
+}
+
+/// All that the process has in RAM, its code too, but for the guests' pages.
+fn own_memory(session: &Session) -> f64 {
+    let kib = session.status_field("RssAnon") + session.status_field("RssFile");
+    kib as f64 / 1024.0 / CARDS as f64
+}
+
+fn idle_percent(session: &Session) -> f64 {
+    let ticks_used = || -> f64 {
+        let stat = session.proc_file("stat");
+        let utime_and_stime = stat.split_whitespace().skip(13).take(2);
+        utime_and_stime
+            .map(|ticks| ticks.parse::<f64>().unwrap())
+            .sum()
+    };
+    let ticks_per_second = sysconf(SysconfVar::CLK_TCK).unwrap().unwrap() as f64;
+    let (span, before) = (Duration::from_secs(5), ticks_used());
+    thread::sleep(span);
+    100.0 * (ticks_used() - before) / ticks_per_second / span.as_secs_f64()
+}
+
+fn start_up_seconds() -> f64 {
+    let began = Instant::now();
+    Session::start(&["run", "-n", "2", "--", "true"])
+        .finish()
+        .expect_status(0);
+    began.elapsed().as_secs_f64()
+}
