@@ -43,8 +43,8 @@ $(RUFF): | tools
 	target/ruff/bin/pip install --quiet 'ruff==0.17.*'
 
 bench: build
-	@.ci/install-tools ibsim-utils opensm
-	cargo bench --locked --bench fabric --bench subnet
+	@.ci/install-tools gnuplot-nox ibsim-utils opensm
+	cargo bench --locked --features test-driver --bench engine --bench fabric --bench subnet
 
 deb:
 	@.ci/install-tools dpkg-dev

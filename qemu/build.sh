@@ -32,9 +32,9 @@ private_apt() { apt-get -c "$work/apt/apt.conf" "$@"; }
 set_up_apt() {
     local mirror keyring=/usr/share/keyrings/debian-archive-keyring.gpg
     # shellcheck disable=SC2016 # apt expands this, not the shell.
-    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p)
+    mirror=${HCASIM_MIRROR:-$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p)}
     [ -n "$mirror" ] ||
-        die "apt knows no Debian mirror; add one to its sources and run: sudo apt-get update"
+        die "apt knows no Debian mirror; set HCASIM_MIRROR, or run: sudo apt-get update"
 
     mkdir -p "$work"/apt/{lists/partial,cache,none}
     touch "$work/apt/status"

@@ -52,6 +52,8 @@ typedef struct PcidevBarShape {
 typedef struct PcidevBar {
     Pcidev *dev;
     uint8_t index;
+    /* The backend ignores a write whose offset has a bit of each. */
+    uint32_t ignored[2];
     MemoryRegion region;
 } PcidevBar;
 
@@ -164,6 +166,10 @@ static void bar_write(void *opaque, hwaddr addr, uint64_t value, unsigned size)
         .size = size, .data = value, .function = bar->dev->function,
     };
 
+    /* Sent, each store of a burst could wake the backend for nothing. */
+    if ((addr & bar->ignored[0]) && (addr & bar->ignored[1])) {
+        return;
+    }
     if (!bar->dev->intx_asserted) {
         pcidev_link_post(bar->dev->link, msg);
         return;
@@ -302,6 +308,20 @@ static bool probe_bars(Pcidev *s, uint32_t base, PcidevBarShape *shapes,
     return true;
 }
 
+static void learn_ignored_writes(PcidevBar *bar)
+{
+    uint64_t masks = backend_call(bar->dev, (PcidevMsg) {
+        .op = PCIDEV_OP_MMIO_READ, .bar = PCIDEV_BAR_IGNORED | bar->index,
+        .size = 8,
+    });
+
+    /* A backend that does not know the question has no such BAR. */
+    if (masks != UINT64_MAX) {
+        bar->ignored[0] = masks;
+        bar->ignored[1] = masks >> 32;
+    }
+}
+
 static void add_bars(Pcidev *s, const PcidevBarShape *shapes)
 {
     for (int i = 0; i < BARS; i++) {
@@ -310,6 +330,7 @@ static void add_bars(Pcidev *s, const PcidevBarShape *shapes)
         if (shapes[i].size) {
             bar->dev = s;
             bar->index = i;
+            learn_ignored_writes(bar);
             memory_region_init_io(&bar->region, OBJECT(s), &bar_ops, bar,
                                   "vhost-user-pcidev-bar", shapes[i].size);
             pci_register_bar(&s->parent_obj, i, shapes[i].type, &bar->region);

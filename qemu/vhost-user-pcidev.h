@@ -22,6 +22,9 @@ enum {
     PCIDEV_OP_IOMMU_MAP = 0x82,
 };
 
+/* In `bar`: a read asks which writes to that BAR the backend ignores. */
+#define PCIDEV_BAR_IGNORED 0x80
+
 /* Little-endian in the rings, host order everywhere else. */
 typedef struct PcidevMsg {
     uint8_t op;

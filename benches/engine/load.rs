@@ -12,7 +12,8 @@ const FIRST_TWIN: u32 = 0x4000;
 pub struct Load {
     rig: Rig,
     pairs: Vec<(Qp, Qp)>,
-    write: Wr,
+    /// Posted in turn.
+    writes: Vec<Wr>,
 }
 
 impl Load {
@@ -24,11 +25,17 @@ impl Load {
         let mut load = Self {
             rig: hosts[0].rig.clone(),
             pairs: Vec::from_iter((0..pairs).map(|_| connect(hosts, mrs.each_ref()))),
-            write: Wr::write(mrs[0].sge(start, size), mrs[1].sge(start, 0)),
+            writes: vec![Wr::write(mrs[0].sge(start, size), mrs[1].sge(start, 0))],
         };
         load.rate(1);
         assert!(mrs[1].read(start, size) == pattern(1, size));
         load
+    }
+
+    /// Makes every other write shorter, so that no two form a batch.
+    pub fn vary_lengths(&mut self) {
+        let (a, b) = &self.pairs[0];
+        self.writes.push(Wr::write(a.mr.sge(0, 63), b.mr.sge(0, 0)));
     }
 
     /// Messages a second, over so many bursts on each pair.
@@ -54,7 +61,7 @@ impl Load {
     /// `measure` must call the card's part of the work.
     fn burst(&mut self, measure: impl FnOnce(&dyn Fn())) {
         for (qp, _) in &mut self.pairs {
-            (0..BURST).for_each(|_| qp.queue(self.write.clone()));
+            queue_burst(qp, &self.writes);
         }
         measure(&|| {
             self.pairs.iter().for_each(|(qp, _)| qp.ring());
@@ -69,7 +76,7 @@ impl Load {
     pub fn add_idle_pairs(&mut self, count: u32) -> f64 {
         let (a, b) = &self.pairs[0];
         let (mut a, b) = connect([&a.host, &b.host], [&a.mr, &b.mr]);
-        (0..BURST).for_each(|_| a.queue(self.write.clone()));
+        queue_burst(&mut a, &self.writes);
         let kept = allocation_counter::measure(|| {
             for qpn in FIRST_TWIN..FIRST_TWIN + count {
                 a.twin(qpn, qpn);
@@ -82,6 +89,11 @@ impl Load {
         });
         kept.bytes_current as f64
     }
+}
+
+fn queue_burst(qp: &mut Qp, writes: &[Wr]) {
+    let burst = writes.iter().cycle().take(BURST as usize);
+    burst.for_each(|write| qp.queue(write.clone()));
 }
 
 fn connect(hosts: [&Host; 2], mrs: [&Mr; 2]) -> (Qp, Qp) {

@@ -42,6 +42,13 @@ fn rate() {
     let title = "64 B writes, each with a completion";
     report(title, "M/s", sample(|| load.rate(20_000) / 1e6));
     report("  allocations", "", sample(|| load.allocations()));
+    load.vary_lengths();
+    report(
+        "  of two lengths in turn",
+        "M/s",
+        sample(|| load.rate(5000) / 1e6),
+    );
+    report("  allocations", "", sample(|| load.allocations()));
 }
 
 /// The idle QPs have each sent a burst, as those of a large job have.

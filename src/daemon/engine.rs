@@ -1,6 +1,7 @@
 //! The one thread that owns the fabric and works every guest's queues.
 
 use std::os::fd::{AsRawFd, RawFd};
+use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -8,6 +9,7 @@ use anyhow::Result;
 use super::Seat;
 use super::latch::Latch;
 use super::mailbox::{Event, Inbox, Letter};
+use super::pace::{self, Pace};
 use super::sched;
 use super::sleep::Sleeper;
 use super::uplink::Medium;
@@ -38,6 +40,9 @@ struct Guest {
     hang_up: Latch,
     /// The frontend broke the protocol, and its queues are no longer touched.
     broken: bool,
+    pace: Pace,
+    /// A vfio-user guest rests by waiting for this answer.
+    withheld: Option<(Sender<[u8; 8]>, [u8; 8])>,
 }
 
 impl Guest {
@@ -111,11 +116,7 @@ impl Engine {
             {
                 letters += 1;
                 match letter {
-                    Letter::Event { seat, event, done } => {
-                        let answer = self.handle(seat, event)?;
-                        // The sender waits for this, so it is still there.
-                        let _ = done.send(answer);
-                    }
+                    Letter::Event { seat, event, done } => self.answer(seat, event, done)?,
                     Letter::Call(work) => work(&mut self.fabric),
                     Letter::Uplink(medium) => {
                         let uplink = self.uplink.insert(medium);
@@ -137,10 +138,10 @@ impl Engine {
     /// One bounded turn for every guest and for the fabric. Returns whether more work is likely.
     fn turn(&mut self) -> Result<bool> {
         let mut busy = false;
-        let now = self.start.elapsed();
+        let mut now = self.start.elapsed();
         self.fabric.set_time(now);
-        for guest in &mut self.guests {
-            busy |= guest.attempt(&mut self.fabric, &mut self.owners, Link::run_commands);
+        for index in 0..self.guests.len() {
+            busy |= self.run_commands(index, &mut now);
         }
         // What the peer has sent comes before the timers that wait for it.
         if let Some(uplink) = &mut self.uplink {
@@ -162,17 +163,65 @@ impl Engine {
         Ok(busy)
     }
 
+    /// Gives a guest its slice, and moves `now` to the end of it. Returns whether it had commands.
+    fn run_commands(&mut self, index: usize, now: &mut Duration) -> bool {
+        let (guest, began) = (&mut self.guests[index], *now);
+        if guest.pace.rest(began).is_some() {
+            return false;
+        }
+        if let Some((done, answer)) = guest.withheld.take() {
+            // The sender waits for this, so it is still there.
+            let _ = done.send(answer);
+        }
+        let is_over = || {
+            *now = self.start.elapsed();
+            *now - began >= pace::SLICE
+        };
+        let any = guest.attempt(&mut self.fabric, &mut self.owners, |link, card, owners| {
+            link.run_commands(card, owners, is_over)
+        });
+        self.set_pace(index, began, *now);
+        any
+    }
+
+    fn set_pace(&mut self, index: usize, began: Duration, now: Duration) {
+        let resting = || {
+            self.guests
+                .iter()
+                .filter_map(|it| it.pace.rest(began))
+                .count()
+        };
+        self.guests[index].pace = Pace::after(began, now, resting);
+    }
+
+    fn answer(&mut self, seat: Seat, event: Event, done: Sender<[u8; 8]>) -> Result<()> {
+        let (is_access, began) = (matches!(event, Event::Asked(_)), self.start.elapsed());
+        self.fabric.set_time(began);
+        let answer = self.handle(seat, event)?;
+        match self.guests.iter().position(|guest| guest.seat == seat) {
+            Some(index) if is_access => {
+                self.set_pace(index, began, self.start.elapsed());
+                self.guests[index].withheld = Some((done, answer));
+            }
+            _ => _ = done.send(answer),
+        }
+        Ok(())
+    }
+
     fn sleep(&mut self, now: Duration) -> Result<()> {
         let mut ready = false;
         for guest in &mut self.guests {
+            let is_resting = guest.pace.rest(now).is_some();
+            ready |= !is_resting && guest.withheld.is_some();
             ready |= guest.attempt(&mut self.fabric, &mut self.owners, |link, _, owners| {
-                link.ask_for_kicks(owners)
+                link.ask_for_kicks(owners, !is_resting)
             });
         }
         if !ready {
             let uplink = self.uplink.iter().filter_map(|it| it.next_deadline());
-            self.sleeper
-                .sleep(now, uplink.chain(self.fabric.next_deadline()).min())?;
+            let rests = self.guests.iter().filter_map(|it| it.pace.rest(now));
+            let deadline = uplink.chain(rests).chain(self.fabric.next_deadline()).min();
+            self.sleeper.sleep(now, deadline)?;
         }
         for guest in &mut self.guests {
             guest.attempt(&mut self.fabric, &mut self.owners, |link, _, _| {
@@ -194,6 +243,8 @@ impl Engine {
                 violations: ViolationLog::new(seat.node),
                 hang_up,
                 broken: false,
+                pace: Pace::default(),
+                withheld: None,
             }),
             (Event::Changed(change), Some(index)) => {
                 let guest = &mut self.guests[index];
@@ -208,7 +259,6 @@ impl Engine {
             }
             (Event::Asked(request), Some(index)) => {
                 if let Connection::Vfio(link) = &mut self.guests[index].connection {
-                    self.fabric.set_time(self.start.elapsed());
                     return Ok(link.apply(request, self.fabric.card_mut(seat.node)));
                 }
             }

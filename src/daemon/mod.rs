@@ -4,6 +4,7 @@ mod control;
 mod engine;
 mod latch;
 mod mailbox;
+mod pace;
 mod sched;
 mod seat;
 mod sleep;

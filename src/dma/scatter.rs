@@ -83,6 +83,33 @@ impl ScatterList {
         Ok(())
     }
 
+    /// Appends a range as one more piece, or not at all.
+    #[inline(always)]
+    pub fn push_piece(&mut self, address: u64, len: usize, access: Access) -> Option<()> {
+        let host = self
+            .space
+            .in_one_piece(address, len, access)
+            .filter(|_| len > 0)?;
+        self.spans.push(Span { host, len });
+        self.len += len;
+        Some(())
+    }
+
+    #[inline(always)]
+    pub fn pieces(&self) -> usize {
+        self.spans.len()
+    }
+
+    /// Copies piece number `piece` to `address` in `space`, if that too is one piece.
+    #[inline(always)]
+    pub fn copy_piece(&self, piece: usize, space: &DmaSpace, address: u64) -> Option<()> {
+        let from = self.spans.get(piece)?;
+        let to = space.in_one_piece(address, from.len, Access::Write)?;
+        // SAFETY: `self` and `space` keep both sides mapped, and no span is empty.
+        unsafe { copy_last(from.host, to, from.len) };
+        Some(())
+    }
+
     /// Fills `bytes` from `skip` bytes into `prefix` followed by this list, as far as they go.
     pub fn read(&self, prefix: &[u8], skip: usize, bytes: &mut [u8]) {
         let to = Span {
@@ -144,7 +171,7 @@ unsafe fn copy(targets: &[Span], len: usize, prefix: &[u8], source: &ScatterList
             unsafe {
                 match left {
                     0 => copy_last(from.host, to.host, len),
-                    _ => copy_piece(from.host, to.host, len),
+                    _ => copy_bytes(from.host, to.host, len),
                 }
             }
             from.skip(len);
@@ -156,7 +183,7 @@ unsafe fn copy(targets: &[Span], len: usize, prefix: &[u8], source: &ScatterList
 /// # Safety
 /// `len` bytes must be readable at `from`, and writable at `to`.
 #[inline(always)]
-unsafe fn copy_piece(from: usize, to: usize, len: usize) {
+unsafe fn copy_bytes(from: usize, to: usize, len: usize) {
     let from = ptr::with_exposed_provenance::<u8>(from);
     // SAFETY: the caller's promise.
     unsafe { ptr::copy(from, ptr::with_exposed_provenance_mut(to), len) }
@@ -165,13 +192,13 @@ unsafe fn copy_piece(from: usize, to: usize, len: usize) {
 /// Writes the last byte last: programs poll it, and memmove promises no order.
 ///
 /// # Safety
-/// As for [`copy_piece`], and `len` must not be 0.
+/// As for [`copy_bytes`], and `len` must not be 0.
 #[inline(always)]
 unsafe fn copy_last(from: usize, to: usize, len: usize) {
     // SAFETY: the caller's promise.
     unsafe {
         let last = ptr::with_exposed_provenance::<u8>(from + len - 1).read_volatile();
-        copy_piece(from, to, len - 1);
+        copy_bytes(from, to, len - 1);
         fence(Ordering::Release);
         ptr::with_exposed_provenance_mut::<u8>(to + len - 1).write_volatile(last);
     }

@@ -119,6 +119,15 @@ impl DmaSpace {
         })
     }
 
+    /// The host address of a range that lies in one piece.
+    #[inline(always)]
+    pub(super) fn in_one_piece(&self, address: u64, len: usize, access: Access) -> Option<usize> {
+        self.in_main(address, len).or_else(|| {
+            let (host, room) = self.locate(address, access)?;
+            (room >= len).then_some(host)
+        })
+    }
+
     /// The fault of an access that failed at `at`.
     #[cold]
     fn fault(&self, (address, len): (u64, usize), at: u64, access: Access) -> DmaFault {

@@ -36,12 +36,12 @@ use modelled::Modelled;
 pub use topology::{Topology, TopologyError};
 use uplink::Uplink;
 
-/// The units of work that each card gets in a round: 64 small packets, or 256 KiB.
+/// The units of work that each card gets in a round: 32 small packets, or 512 KiB.
 /// What it spends beyond that, it owes.
-const CARD_BUDGET: u32 = 64;
+const CARD_BUDGET: u32 = 128;
 /// For a packet that goes round a loop.
-const HOPS_PER_UNIT: u32 = 4;
-const ROUNDS_PER_TURN: usize = 4;
+const HOPS_PER_UNIT: u32 = 2;
+const ROUNDS_PER_TURN: usize = 2;
 
 /// A subnet. It does no I/O and has no clock of its own.
 pub struct Fabric {

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use super::abi::{CqContext, Cqe, Eqe, EventType, InitHca, Status, cqe_opcode};
 use super::counters::Diagnostic;
+use super::doorbell::{Uar, check_uar};
 use super::eq::{EqId, INDEX_MASK};
 use super::memory::Memory;
 use super::resources::Resources;
 use super::ring::{Buffer, Ring};
 use super::schedule::{Sleeper, Timer};
-use super::violation::{Uar, check_uar};
 use super::{Function, Violation};
 use crate::ib::Layout;
 

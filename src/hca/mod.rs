@@ -6,6 +6,7 @@ mod checker;
 mod cmd;
 mod counters;
 mod cq;
+mod doorbell;
 mod dump;
 mod eq;
 mod eth;
@@ -43,6 +44,7 @@ use rustc_hash::FxHashMap;
 use crate::dma::{DmaSpace, Iommu, ScatterList};
 use abi::Hcr;
 use cmd::Phase;
+use doorbell::Uar;
 pub use dump::Dump;
 use inject::Fault;
 pub use inject::{Event, Injection};
@@ -56,7 +58,6 @@ use resources::Resources;
 use sriov::Sriov;
 pub use steering::BlockLoopback;
 use steering::Steering;
-use violation::Uar;
 pub use violation::{Report, Violation};
 
 pub(crate) const PORTS: u8 = 2;
@@ -199,7 +200,7 @@ impl Hca {
         self.reset();
     }
 
-    /// A PCI reset, as when the guest reboots. The card keeps only its RAM.
+    /// A PCI reset, as when the guest reboots. The card keeps its RAM, IOMMUs and hooks.
     pub fn reset(&mut self) {
         let enabled = self.config.enabled_vfs();
         self.config = ConfigSpace::new(&self.profile.pci, self.identity.guid);

@@ -1,12 +1,10 @@
-//! The two BARs: the card's registers, and the doorbell pages.
+//! Accesses to the two BARs, and the registers in them.
 
-use super::abi::{Hcr, QpContext};
-use super::cq::Arm;
-use super::eq::INDEX_MASK;
+use super::abi::Hcr;
+use super::icm::PAGE_SIZE;
 use super::inject::Fault;
 use super::pci::BAR2_SIZE;
-use super::violation::{Task, Uar, check_uar};
-use super::{Function, Hca, Violation};
+use super::{Function, Hca};
 use crate::ib::Layout;
 
 // Fixed in the driver.
@@ -24,16 +22,7 @@ const COMM_CHANNEL_END: u64 = COMM_CHANNEL + PAGE_SIZE;
 /// A VF has its own at the start of BAR2.
 const VF_CHANNEL_SIZE: u64 = 16;
 
-const PAGE_SIZE: u64 = 4096;
-/// BAR2 holds the UAR pages, and then a BlueFlame page for each.
-const UARS: u64 = BAR2_SIZE / 2 / PAGE_SIZE;
-const SEND_DOORBELL: u64 = 0x14;
-const CQ_DOORBELL: u64 = 0x20;
-const CQ_DOORBELL_INDEX: u64 = 0x24;
-const EQ_DOORBELLS: u64 = 0x800;
 pub(super) const LOG_BLUEFLAME_SIZE: u8 = 9;
-/// A WQE is copied to either half of a BlueFlame register.
-const BLUEFLAME_BUFFER: u64 = 1 << (LOG_BLUEFLAME_SIZE - 1);
 
 impl Hca {
     fn answers(&self, function: Function, bar: u8) -> bool {
@@ -110,63 +99,5 @@ impl Hca {
             _ if offset & !4 == CLEAR_INTERRUPT && word != [0; 4] => self.res.signals.intx = false,
             _ => {}
         }
-    }
-
-    fn write_doorbell(
-        &mut self,
-        function: Function,
-        offset: u64,
-        word: u32,
-    ) -> Result<(), Violation> {
-        let (page, register) = (offset / PAGE_SIZE, offset % PAGE_SIZE);
-        let uar = (function, (page & 0x3ff) as u32);
-        self.res.signals.task = Task::Doorbell { page };
-        match register {
-            // The WQE is in memory too, so its second word, which holds the QPN, serves as a doorbell.
-            _ if page >= UARS && register % BLUEFLAME_BUFFER == 4 => self.ring_send(uar, word >> 8),
-            _ if page >= UARS => Ok(()),
-            SEND_DOORBELL => self.ring_send(uar, word >> 8),
-            // A 32-bit guest writes the two halves apart, under a lock for each UAR.
-            CQ_DOORBELL => {
-                self.cq_doorbells.insert(uar, word);
-                Ok(())
-            }
-            CQ_DOORBELL_INDEX => {
-                let command = self.cq_doorbells.remove(&uar).unwrap_or(0);
-                let arm = match command >> 24 & 3 {
-                    1 => Arm::Solicited,
-                    2 => Arm::Any,
-                    _ => return Ok(()),
-                };
-                self.res
-                    .arm_cq(uar, command & INDEX_MASK, arm, word & INDEX_MASK)
-            }
-            EQ_DOORBELLS..0x820 if register.is_multiple_of(8) => {
-                match u8::try_from(4 * page + register / 8 % 4) {
-                    Ok(eqn) => {
-                        self.res
-                            .eq_doorbell((function, eqn), word & INDEX_MASK, word >> 31 != 0)
-                    }
-                    Err(_) => Ok(()),
-                }
-            }
-            _ => Ok(()),
-        }
-    }
-
-    fn ring_send(&mut self, uar: Uar, qpn: u32) -> Result<(), Violation> {
-        let (kind, number) = ("QP", qpn);
-        let qp = self
-            .qps
-            .get_mut(qpn)
-            .ok_or(Violation::DoorbellUnknownObject { kind, number })?;
-        check_uar(
-            kind,
-            number,
-            (qp.owner, qp.context.get(QpContext::UAR)),
-            uar,
-        )?;
-        qp.ring_doorbell(&mut self.res);
-        Ok(())
     }
 }

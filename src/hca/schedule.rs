@@ -43,7 +43,6 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
-    /// A unit is about the work of one small message.
     #[inline(always)]
     pub fn charge(&mut self, units: u32) {
         self.unbilled = self.unbilled.saturating_add(units);

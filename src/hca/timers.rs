@@ -9,7 +9,7 @@ use super::violation::Task;
 use crate::ib::{Lrh, PKey};
 use crate::packet::Packet;
 
-/// What timers may spend in one call. Each costs a unit, and what it charges.
+/// What timers may spend in one call. Each costs two units, and what it charges.
 const BUDGET: u32 = 256;
 
 impl Hca {
@@ -33,7 +33,7 @@ impl Hca {
         self.run_hook_work();
         self.take_bill();
         while self.res.schedule.unbilled < BUDGET {
-            self.res.schedule.charge(1);
+            self.res.schedule.charge(2);
             match self.res.schedule.pop_due() {
                 Some(Sleeper::Cq(cqn)) => self.res.wake_cq(cqn),
                 Some(Sleeper::Qp(qpn)) => self.wake_qp(qpn),

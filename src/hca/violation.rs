@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use super::Function;
 use super::abi::Opcode;
 use crate::dma::{Access, DmaFault};
 
@@ -158,34 +157,5 @@ impl fmt::Display for Report {
             Task::Doorbell { page } => write!(f, ", at a doorbell in page {page}"),
             Task::Qp(qpn) => write!(f, ", in the work of QP {qpn:#x}"),
         }
-    }
-}
-
-/// A doorbell page. Each function numbers its own.
-pub(super) type Uar = (Function, u32);
-
-/// A doorbell counts only from the page of the object's owner.
-pub(super) fn check_uar(
-    kind: &'static str,
-    number: u32,
-    owner: Uar,
-    uar: Uar,
-) -> Result<(), Violation> {
-    match (owner, uar) {
-        ((Function(owner), _), (Function(function), _)) if owner != function => {
-            Err(Violation::DoorbellWrongFunction {
-                kind,
-                number,
-                owner,
-                function,
-            })
-        }
-        ((_, owner), (_, uar)) if owner != uar => Err(Violation::DoorbellWrongUar {
-            kind,
-            number,
-            owner,
-            uar,
-        }),
-        _ => Ok(()),
     }
 }

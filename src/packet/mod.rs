@@ -16,6 +16,9 @@ use crate::ib::{Bth, Deth, Grh, Headers, Lrh, Mtu, PKey, QP1_QKEY, Reth, Trailer
 ///
 /// In a run, the PSN and `first` describe the first packet, and `last`,
 /// `solicited` and the trailer describe the last.
+///
+/// Within a fabric there are also batches: runs in which each packet is a whole RDMA write, and
+/// all are of one length.
 #[derive(Clone, Debug, Default)]
 pub struct Packet {
     pub headers: Headers,
@@ -68,6 +71,7 @@ impl Packet {
         let bytes = copy.payload.make_owned();
         bytes.resize(self.payload.len() as usize, 0);
         self.payload.read(0, bytes);
+        copy.payload.writes.clone_from(&self.payload.writes);
         copy
     }
 
@@ -87,18 +91,28 @@ impl Packet {
             mtu: self.mtu,
             payload: Payload::default(),
         };
-        let (headers, start) = (&mut part.headers, packets.start * self.mtu.bytes());
-        let mut end = self.payload.len();
-        if packets.end < self.count() {
-            end = packets.end * self.mtu.bytes();
-            (headers.bth.last, headers.bth.solicited) = (false, false);
-            headers.trailer = Trailer::None;
-        }
+        let (headers, each) = (&mut part.headers, self.largest_payload());
+        let (start, end) = (
+            packets.start * each,
+            self.payload.len().min(packets.end * each),
+        );
         headers.bth.psn = headers.bth.psn + packets.start;
-        headers.bth.first &= packets.start == 0;
-        // Only a message's first packet has a RETH.
-        if !headers.bth.first {
-            headers.reth = Reth::default();
+        if self.is_batch() {
+            let writes = &self.payload.writes[packets.start as usize..packets.end as usize];
+            headers.reth = writes[0];
+            if writes.len() > 1 {
+                part.payload.writes = writes.to_vec();
+            }
+        } else {
+            if packets.end < self.count() {
+                (headers.bth.last, headers.bth.solicited) = (false, false);
+                headers.trailer = Trailer::None;
+            }
+            headers.bth.first &= packets.start == 0;
+            // Only a message's first packet has a RETH.
+            if !headers.bth.first {
+                headers.reth = Reth::default();
+            }
         }
         let bytes = part.payload.make_owned();
         bytes.resize((end - start) as usize, 0);
@@ -113,11 +127,19 @@ impl Packet {
         (self.payload.len() as usize == size_of::<Mad>()).then_some(mad)
     }
 
+    #[inline(always)]
+    pub(crate) fn is_batch(&self) -> bool {
+        !self.payload.writes.is_empty()
+    }
+
     /// How many packets this stands for. A plain frame is one, however long.
     #[inline(always)]
     pub fn count(&self) -> u32 {
         match self.headers.is_plain_frame() {
             true => 1,
+            false if self.is_batch() => {
+                u32::try_from(self.payload.writes.len()).unwrap_or(u32::MAX)
+            }
             false => self.mtu.packets(self.payload.len()),
         }
     }
@@ -127,6 +149,7 @@ impl Packet {
     pub fn largest_payload(&self) -> u32 {
         match self.headers.is_plain_frame() {
             true => self.payload.len(),
+            false if self.is_batch() => self.headers.reth.len,
             false => self.payload.len().min(self.mtu.bytes()),
         }
     }
@@ -134,17 +157,16 @@ impl Packet {
     /// Whether every packet is as long as `mtu` demands: full, unless it ends a message.
     #[inline(always)]
     pub fn is_cut_for(&self, mtu: Mtu) -> bool {
-        let len = self.payload.len();
         match self.headers.bth.last {
-            true if self.count() == 1 => len <= mtu.bytes(),
+            true if self.is_batch() || self.count() == 1 => self.largest_payload() <= mtu.bytes(),
             true => self.mtu == mtu,
-            false => self.mtu == mtu && len == self.count() * mtu.bytes(),
+            false => self.mtu == mtu && self.payload.len() == self.count() * mtu.bytes(),
         }
     }
 
     /// The bytes from the LRH or the Ethernet header to the ICRC or the end of a plain frame,
     /// over the whole run. It leaves out the VCRC and the FCS.
-    #[inline(always)]
+    #[inline(never)]
     pub fn wire_bytes(&self) -> u32 {
         let route = self.headers.route_bytes();
         match self.headers.is_plain_frame() {
@@ -155,7 +177,11 @@ impl Packet {
 
     #[inline(always)]
     fn transport_bytes(&self) -> u32 {
-        self.headers.transport_bytes(self.count()) + self.payload.len().next_multiple_of(4)
+        let (messages, packets, len) = match self.is_batch() {
+            true => (self.count(), 1, self.largest_payload()),
+            false => (1, self.count(), self.payload.len()),
+        };
+        messages * (self.headers.transport_bytes(packets) + len.next_multiple_of(4))
     }
 
     /// What a UD receiver sees of a single packet's GRH. In RoCE v2 that is the IPv6 header,

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::dma::{DmaSpace, ScatterList};
+use crate::ib::Reth;
 
 /// Bytes of its own (inline data, or what the card has edited), then bytes
 /// still in the sender's RAM. A payload that is reused does not allocate.
@@ -10,6 +11,8 @@ use crate::dma::{DmaSpace, ScatterList};
 pub struct Payload {
     owned: Vec<u8>,
     borrowed: ScatterList,
+    /// In a batch, the RETH of each write. They share the bytes equally.
+    pub(crate) writes: Vec<Reth>,
 }
 
 impl Payload {
@@ -27,6 +30,7 @@ impl Payload {
     pub fn clear(&mut self) {
         self.owned.clear();
         self.borrowed.clear();
+        self.writes.clear();
     }
 
     /// Empties the payload, ready to borrow from `space`.
@@ -34,6 +38,7 @@ impl Payload {
     pub(crate) fn reset(&mut self, space: &DmaSpace) {
         self.owned.clear();
         self.borrowed.reset(space);
+        self.writes.clear();
     }
 
     /// Empties the payload and lets go of the sender's RAM.
@@ -50,6 +55,12 @@ impl Payload {
     #[inline(always)]
     pub(crate) fn borrowed(&mut self) -> &mut ScatterList {
         &mut self.borrowed
+    }
+
+    /// The bytes, if they are just so many pieces of the sender's RAM.
+    #[inline(always)]
+    pub(crate) fn in_pieces(&self, count: usize) -> Option<&ScatterList> {
+        (self.owned.is_empty() && self.borrowed.pieces() == count).then_some(&self.borrowed)
     }
 
     /// Copies what is borrowed, so that it can be edited or kept.

@@ -12,8 +12,6 @@ use crate::hca::{Function, Hca};
 
 /// Regions from this address up are the frontend's own, and no guest's RAM.
 const PRIVATE_BASE: u64 = 1 << 63;
-/// The most commands from one guest in one turn, so that it cannot starve another.
-const COMMANDS_PER_TURN: usize = 128;
 
 pub(crate) struct Link {
     /// The card's function that is the frontend's function 0.
@@ -85,11 +83,12 @@ impl Link {
             .map(Ring::kick_fd)
     }
 
-    /// Runs one turn's worth of commands. Returns whether there were any.
+    /// Runs commands until `is_over`, which it asks after each. Returns whether there were any.
     pub fn run_commands(
         &mut self,
         card: &mut Hca,
         owners: &mut Owners,
+        mut is_over: impl FnMut() -> bool,
     ) -> Result<bool, ProtocolError> {
         let &mut Self {
             function: vmm,
@@ -100,10 +99,8 @@ impl Link {
         else {
             return Ok(false);
         };
-        let mut done = 0;
-        while done < COMMANDS_PER_TURN
-            && let Some(mut chain) = ring.pop(private)?
-        {
+        let mut any = false;
+        while let Some(mut chain) = ring.pop(private)? {
             let request = chain
                 .next()
                 .filter(|buffer| {
@@ -127,10 +124,13 @@ impl Link {
                 queue_interrupts(vmm, card, owners, interrupts, private)?;
             }
             ring.complete(private, chain.head_index(), answer)?;
-            done += 1;
+            any = true;
+            if is_over() {
+                break;
+            }
         }
         ring.signal(private)?;
-        Ok(done > 0)
+        Ok(any)
     }
 
     /// Sends what the card has raised, with one signal for all of it.
@@ -152,9 +152,13 @@ impl Link {
     }
 
     /// Call before sleeping. Returns whether work came first, for which there may be no kick.
-    pub fn ask_for_kicks(&mut self, owners: &mut Owners) -> Result<bool, ProtocolError> {
+    pub fn ask_for_kicks(
+        &mut self,
+        owners: &mut Owners,
+        takes_commands: bool,
+    ) -> Result<bool, ProtocolError> {
         let mut ready = false;
-        if let Some(ring) = &mut self.commands {
+        if let (Some(ring), true) = (&mut self.commands, takes_commands) {
             ready |= ring.ask_for_kicks(&self.private)?;
         }
         // A returned interrupt buffer is news only to a backlog.
@@ -186,8 +190,12 @@ fn reach(
         return (function == Function::PF).then_some(vmm);
     }
     // The PF's guest still finds a lent VF on its bus, and its driver would switch it off.
-    (owners.of(function) == vmm || matches!(command, Command::ConfigRead { .. }))
-        .then_some(function)
+    (owners.of(function) == vmm
+        || matches!(
+            command,
+            Command::ConfigRead { .. } | Command::IgnoredWrites { .. }
+        ))
+    .then_some(function)
 }
 
 /// Returns the data of a read, padded with zeros.
@@ -202,6 +210,11 @@ fn execute(card: &mut Hca, function: Function, command: Command) -> [u8; 8] {
             card.bar_read(function, bar, offset, &mut answer[..len])
         }
         Command::BarWrite { bar, offset, data } => card.bar_write(function, bar, offset, data),
+        Command::IgnoredWrites { bar } => answer.copy_from_slice(
+            Hca::ignored_writes(bar)
+                .map(u32::to_le_bytes)
+                .as_flattened(),
+        ),
         Command::Reset => card.reset_function(function),
         Command::SwitchIommu(is_on) => card.switch_iommu(function, is_on),
         Command::Map {

@@ -8,6 +8,8 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::hca::{Function, Interrupt};
 
+/// In a read's `bar`, it asks which writes to that BAR are ignored.
+const BAR_IGNORED: u8 = 0x80;
 const CONFIG_SPACE_SIZE: usize = 4096;
 
 /// Source: Linux `include/uapi/linux/virtio_pcidev.h`, `enum virtio_pcidev_ops`. Those from `RESET` on are ours.
@@ -60,6 +62,9 @@ pub(super) enum Command<'a> {
         offset: u64,
         data: &'a [u8],
     },
+    IgnoredWrites {
+        bar: u8,
+    },
     Reset,
     SwitchIommu(bool),
     Map {
@@ -106,6 +111,9 @@ impl Message {
             Op::CFG_WRITE => Command::ConfigWrite {
                 offset: config_offset()?,
                 data,
+            },
+            Op::MMIO_READ if bar & BAR_IGNORED != 0 => Command::IgnoredWrites {
+                bar: bar & !BAR_IGNORED,
             },
             Op::MMIO_READ => Command::BarRead { bar, offset, len },
             Op::MMIO_WRITE => Command::BarWrite { bar, offset, data },

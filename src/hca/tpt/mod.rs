@@ -12,7 +12,7 @@ use super::signals::Signals;
 use super::table::{Numbers, Table};
 use super::{Function, Violation};
 use crate::dma::{Access, ScatterList};
-use crate::ib::Layout;
+use crate::ib::{Layout, Reth};
 
 /// Stands for physical addresses in any PD, on the QPs that are allowed it. Each VF has the next index.
 pub(super) const RESERVED_LKEY: u32 = 0x8000;
@@ -48,6 +48,47 @@ pub(super) struct Range {
     pub key: u32,
     pub address: u64,
     pub len: u64,
+}
+
+impl From<&Reth> for Range {
+    #[inline(always)]
+    fn from(reth: &Reth) -> Self {
+        Self {
+            key: reth.rkey,
+            address: reth.address,
+            len: reth.len.into(),
+        }
+    }
+}
+
+/// An allowed range that lies in one page.
+#[derive(Default)]
+pub(super) struct Reach {
+    key: u32,
+    address: u64,
+    len: u64,
+    dma: u64,
+}
+
+impl Reach {
+    #[inline(always)]
+    fn locate(&self, range: &Range) -> Option<u64> {
+        let offset = range.address.checked_sub(self.address)?;
+        let is_inside = offset < self.len && range.len <= self.len - offset;
+        (is_inside && range.key == self.key).then(|| self.dma.wrapping_add(offset))
+    }
+}
+
+/// A region's MTT offset and page shift, and how far `address` is from the start of its first page.
+#[inline(always)]
+fn place_in(region: &MptEntry, address: u64) -> (u64, u8, u64) {
+    let shift = region.get(MptEntry::PAGE_SHIFT);
+    let first_page = region.get(MptEntry::START) >> shift << shift;
+    (
+        region.get(MptEntry::MTT),
+        shift,
+        address.wrapping_sub(first_page),
+    )
 }
 
 /// An access that did not happen. With a violation, the key allowed it but the pages were bad.
@@ -136,20 +177,20 @@ impl Tpt {
         self.mpts.index(key >> 8)
     }
 
-    /// Checks key, PD, rights and range. Returns the region, or `None` for
-    /// physical addresses, and the range's address in it.
+    /// Checks key, PD, rights and range. Returns the region, or `None` for physical addresses,
+    /// the range's address in it, and how many bytes the key allows from there on.
     #[inline(always)]
     fn resolve(
         &self,
         who: &Accessor,
         right: Right,
         range: &Range,
-    ) -> Result<(Option<&MptEntry>, u64), Denied> {
+    ) -> Result<(Option<&MptEntry>, u64, u64), Denied> {
         if range.key == RESERVED_LKEY + (u32::from(who.owner.0) << 8)
             && who.reserved_lkey
             && right.is_local()
         {
-            return Ok((None, range.address));
+            return Ok((None, range.address, range.len));
         }
         let mut mpt = self.mpts.get(self.index(range.key)).ok_or(DENIED)?;
         let allowed = mpt.entry.get(MptEntry::RIGHTS) & right as u8 != 0;
@@ -157,7 +198,7 @@ impl Tpt {
             return Err(DENIED);
         }
         let offset = mpt.offset_of(range).ok_or(DENIED)?;
-        let mut address = range.address;
+        let (mut address, room) = (range.address, mpt.entry.get(MptEntry::LENGTH) - offset);
         if !mpt.entry.get(MptEntry::REGION) {
             let binding = mpt.binding.ok_or(DENIED)?;
             if right.is_local() || mpt.entry.get(MptEntry::BOUND_TO_QP) && binding.qpn != who.qpn {
@@ -169,6 +210,7 @@ impl Tpt {
         Ok((
             (!mpt.entry.get(MptEntry::PHYSICAL)).then_some(&mpt.entry),
             address,
+            room,
         ))
     }
 
@@ -186,15 +228,13 @@ impl Tpt {
         range: &Range,
         mut visit: impl FnMut(u64, u64) -> Result<(), Denied>,
     ) -> Result<(), Denied> {
-        let (region, address) = self.resolve(who, right, range)?;
+        let (region, address, _) = self.resolve(who, right, range)?;
         let dma = match (region, NonZeroU64::new(range.len)) {
             (None, _) => address,
             (_, None) => return Ok(()),
             (Some(region), Some(len)) => {
-                let (mtt, shift) = (region.get(MptEntry::MTT), region.get(MptEntry::PAGE_SHIFT));
+                let (mtt, shift, at) = place_in(region, address);
                 let mask = (1 << shift) - 1;
-                // The first MTT entry covers the start, rounded down to a page.
-                let at = address.wrapping_sub(region.get(MptEntry::START) & !mask);
                 let last = at.checked_add(len.get() - 1).ok_or(DENIED)?;
                 if (at ^ last) > mask {
                     return memory.pieces((mtt, shift), (at, len), visit);
@@ -203,6 +243,41 @@ impl Tpt {
             }
         };
         visit(dma, range.len)
+    }
+
+    /// From the start of an allowed range to the end of its page, or of what its key allows.
+    #[inline(never)]
+    fn reach(
+        &self,
+        memory: &Memory,
+        (who, right): (&Accessor, Right),
+        range: &Range,
+    ) -> Option<Reach> {
+        let (region, address, room) = self.resolve(who, right, range).ok()?;
+        let (mtt, shift, at) = place_in(region?, address);
+        let skip = at % (1 << shift);
+        Some(Reach {
+            key: range.key,
+            address: range.address,
+            len: room.min((1 << shift) - skip),
+            dma: memory.page(mtt, at >> shift).ok()?.wrapping_add(skip),
+        })
+    }
+
+    /// The DMA address of a range, if it is allowed and lies in one page. `last` saves the
+    /// look-up for the next range. It holds only for this `access`, and until the step ends.
+    #[inline(always)]
+    pub fn locate(
+        &self,
+        memory: &Memory,
+        access: (&Accessor, Right),
+        range: &Range,
+        last: &mut Reach,
+    ) -> Option<u64> {
+        last.locate(range).or_else(|| {
+            *last = self.reach(memory, access, range)?;
+            last.locate(range)
+        })
     }
 
     /// Appends an allowed range to `list`.

@@ -38,7 +38,7 @@ struct Part {
 }
 
 #[inline(always)]
-fn require(condition: bool) -> Result<(), Refusal> {
+pub(super) fn require(condition: bool) -> Result<(), Refusal> {
     if condition {
         Ok(())
     } else {
@@ -57,6 +57,9 @@ impl Qp {
     ) -> Result<(), Refusal> {
         let (bth, mtu) = (&packet.headers.bth, self.mtu());
         require(packet.is_cut_for(mtu))?;
+        if packet.is_batch() {
+            return self.execute_batch(res, packet, seen);
+        }
         if !matches!(bth.operation, Operation::Send | Operation::Write) {
             return self.execute_fetch(res, packet);
         }
@@ -299,12 +302,7 @@ impl Qp {
 /// An empty transfer needs no key (9.3.3.2).
 #[inline(never)]
 fn check_whole(res: &Resources, who: &Accessor, right: Right, reth: &Reth) -> Result<(), Refusal> {
-    let range = Range {
-        key: reth.rkey,
-        address: reth.address,
-        len: reth.len.into(),
-    };
-    if reth.len == 0 || res.tpt.check(who, right, &range).is_ok() {
+    if reth.len == 0 || res.tpt.check(who, right, &reth.into()).is_ok() {
         Ok(())
     } else {
         Err(Refusal::Access)
@@ -313,7 +311,7 @@ fn check_whole(res: &Resources, who: &Accessor, right: Right, reth: &Reth) -> Re
 
 /// Points `res.target` at part of a write. Nothing is written unless all of it is allowed.
 #[inline(always)]
-fn aim_write(
+pub(super) fn aim_write(
     res: &mut Resources,
     who: &Accessor,
     reth: &Reth,

@@ -2,6 +2,7 @@
 //! object stands for one packet or for a run of them.
 
 mod acknowledge;
+mod batch;
 mod datagram;
 mod deliver;
 mod error;
@@ -24,10 +25,12 @@ pub(super) use wqe_buffer::WqeBuffer;
 /// The most payload in one run. It bounds the work of one step, and is a multiple of every MTU.
 const RUN_BYTES: u32 = 256 << 10;
 
-/// The units of work in placing a packet: one, and one more for each 4 KiB.
+/// Work is counted in units of copying 4 KiB. Placing a packet takes about two more, or one for
+/// each write of a batch.
 #[inline(always)]
 pub(super) fn cost(packet: &crate::packet::Packet) -> u32 {
-    1 + packet.payload.len() / 4096
+    let placing = if packet.is_batch() { packet.count() } else { 2 };
+    placing + packet.payload.len() / 4096
 }
 
 /// What a QP did with its turn.

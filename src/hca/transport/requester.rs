@@ -13,7 +13,7 @@ use crate::ib::{Layout, Operation, Psn, Reth};
 use crate::packet::Packet;
 
 /// The most WQEs of one QP that await acknowledgement. It bounds a QP's memory.
-const MAX_OUTSTANDING: usize = 128;
+pub(super) const MAX_OUTSTANDING: usize = 128;
 
 /// The units of work in copying the longest page list.
 const FAST_REGISTRATION: u32 = 32;
@@ -59,6 +59,13 @@ pub(in crate::hca) struct Requester {
 impl Requester {
     pub fn start(&mut self, psn: Psn) {
         (self.unacked_psn, self.send_psn, self.free_psn) = (psn, psn, psn);
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&mut self, entry: Outstanding) {
+        self.outstanding.push_back(entry);
+        self.free_psn = self.free_psn + entry.packets;
+        self.reads += u8::from(entry.awaits_data);
     }
 
     /// Gives back the room that a burst took, so that an idle QP stays small.
@@ -251,9 +258,7 @@ impl Qp {
             signalled: control.get(ControlSegment::SIGNALLED),
             awaits_data,
         };
-        requester.outstanding.push_back(entry);
-        requester.free_psn = requester.free_psn + packets;
-        requester.reads += u8::from(awaits_data);
+        requester.push(entry);
         Some(entry)
     }
 
@@ -294,6 +299,9 @@ impl Qp {
         };
         self.requester.send_psn = self.requester.send_psn + packets;
         self.requester.cursor += usize::from(done + packets == entry.packets);
+        if (entry.opcode, entry.packets) == (WqeOpcode::Write, 1) {
+            self.batch_writes(res, packet);
+        }
         if self.transport().is_reliable() && !self.timer.is_running() {
             self.start_ack_timer(res);
         }

@@ -11,7 +11,9 @@ use crate::ib::Layout;
 use crate::packet::Packet;
 
 /// What a QP may spend before the next has a turn. Messages in one turn share an ACK.
-const TURN: u32 = 64;
+const TURN: u32 = 128;
+/// The units of work in making a packet and carrying it.
+const SENDING: u32 = 2;
 
 impl Qp {
     /// Requests and responses take turns, so that neither starves the other.
@@ -75,8 +77,8 @@ impl Hca {
             let step = qp.step(&mut self.res, packet);
             self.last_sender = qp.owner;
             let cost = match step {
-                Step::Sent { .. } | Step::Framed(_) => super::cost(packet),
-                Step::Idle | Step::Local => 1,
+                Step::Sent { .. } | Step::Framed(_) => SENDING + super::cost(packet),
+                Step::Idle | Step::Local => SENDING,
             };
             if matches!(step, Step::Idle) {
                 qp.in_ready = false;

@@ -121,7 +121,7 @@ impl SendWqe {
 }
 
 #[inline(always)]
-fn reth(buffer: &mut WqeBuffer) -> Result<Reth, Syndrome> {
+pub(super) fn reth(buffer: &mut WqeBuffer) -> Result<Reth, Syndrome> {
     let segment: RemoteAddressSegment = buffer.take()?;
     Ok(Reth {
         address: segment.get(RemoteAddressSegment::ADDRESS),
