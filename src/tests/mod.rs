@@ -1,6 +1,7 @@
 //! Tests of the card and the fabric with no VM. The test driver works them
 //! on a clock that the test moves.
 
+mod batches;
 mod capture;
 mod commands;
 mod context;
@@ -21,6 +22,7 @@ mod roce;
 mod routes;
 mod rules;
 mod scenario;
+mod shares;
 mod sriov;
 mod srq;
 mod states;
