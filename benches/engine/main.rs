@@ -21,7 +21,10 @@ fn main() {
 
 fn bandwidth() {
     let (_, [left, right]) = Rig::up();
-    let orders: [(_, fn(&mut [u64])); 2] = [("in order", unchanged), ("apart", <[u64]>::reverse)];
+    let orders = [
+        ("in order", unchanged as fn(&mut [u64])),
+        ("apart", <[u64]>::reverse),
+    ];
     for (label, size) in [("1 MiB", 1 << 20), ("64 KiB", 1 << 16)] {
         for (order, arrange) in orders {
             let mut load = Load::new([&left, &right], 1, size, arrange);

@@ -6,11 +6,11 @@ mod tests;
 
 use std::ops::Range;
 
-pub use crate::ib::{Eth, Mac, Protocol};
+pub use crate::ib::mad::Mad;
+pub use crate::ib::{Eth, Grh, Headers, Lrh, Mac, Mtu, PKey, Protocol};
 pub use payload::Payload;
 
-use crate::ib::mad::Mad;
-use crate::ib::{Bth, Deth, Grh, Headers, Lrh, Mtu, PKey, QP1_QKEY, Reth, Trailer, VL15};
+use crate::ib::{Bth, Deth, QP1_QKEY, Reth, Trailer, VL15};
 
 /// One packet, or a run of consecutive packets of one message.
 ///

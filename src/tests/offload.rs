@@ -153,3 +153,13 @@ fn a_large_send_becomes_whole_tcp_segments_and_one_completion() {
         );
     }
 }
+
+#[test]
+fn a_large_send_of_more_segments_than_there_are_psns_is_an_error() {
+    let (_, mut a, b) = pair(ServiceType::Ud, &unchanged);
+    let lso = Wr::new(WqeOpcode::Lso)
+        .and(&b.address())
+        .and(&[0u8, 1, 0, 0]);
+    let outcome = a.perform(lso.and(&a.mr.sge(0, 1 << 24)));
+    assert_eq!(outcome, Err(Syndrome::LocalLength));
+}

@@ -30,7 +30,8 @@ impl Qp {
         use ControlSegment as C;
         let payload = &mut packet.payload;
         let offload = self.gather_packet(res, (wqe, lso), (segment, MAX_FRAME), payload)?;
-        let head = payload.own_first(18);
+        // Frames are steered by their IP headers, so the guest must not change those on the way.
+        let head = payload.own_first(18 + Ip::HEAD);
         let (mut eth, _) = Eth::parse(head).ok_or(Syndrome::LocalLength)?;
         let mut header_bytes = eth.header_bytes() as usize;
         if wqe.control.get(C::INSERT_VLAN) {

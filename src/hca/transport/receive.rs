@@ -35,8 +35,11 @@ impl Qp {
             None => {
                 let srqn = if self.transport() == Transport::Xrc {
                     xrc_srqn
-                } else {
+                } else if self.context.get(QpContext::USES_SRQ) {
                     self.context.get(QpContext::SRQN)
+                } else {
+                    // Nobody has checked whose SRQ the context names.
+                    return Err(Refusal::NotReady);
                 };
                 (Some(srqn), res.take_shared_receive(srqn).ok())
             }

@@ -9,6 +9,9 @@ use crate::hca::abi::{
 };
 use crate::ib::{AtomicOp, Layout, Operation, Reth, Trailer};
 
+/// The most that a profile can advertise. mlx4_en does not ask.
+const LOG_MAX_LSO: u8 = 17;
+
 /// Large send offload: one TCP segment that the card cuts into many.
 pub(super) struct Lso {
     pub mss: u32,
@@ -100,6 +103,9 @@ impl SendWqe {
             .ok()
             .filter(|&len| match work {
                 Work::Connected(Operation::Atomic(_), _) => len == 8,
+                Work::Datagram(_, Some(_)) | Work::Frame(Some(_)) => {
+                    len <= 1 << log_max_len.min(LOG_MAX_LSO)
+                }
                 _ => len <= 1 << log_max_len,
             });
         Ok(Self {
