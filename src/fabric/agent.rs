@@ -7,7 +7,7 @@ use super::modelled::Modelled;
 use crate::hca::port::Arrival;
 use crate::ib::attributes::PortInfo;
 use crate::ib::mad::{Class, Mad, Method, Status, smp};
-use crate::ib::{Layout, Lid, Lrh, PKey, QP1_QKEY, Transport, VL15};
+use crate::ib::{Headers, Layout, Lid, Lrh, PKey, QP1_QKEY, Transport, VL15};
 use crate::packet::Packet;
 
 /// VL15 has no flow control, so a flood is dropped past this many.
@@ -24,6 +24,13 @@ fn smp_packet(slid: Lid, dlid: Lid, smp: &Mad) -> Packet {
         PKey::DEFAULT,
         smp,
     )
+}
+
+/// A packet's payload may be in its sender's RAM, which can change after the MAD was read.
+fn as_checked(headers: &Headers, mad: &Mad) -> Packet {
+    let mut packet = Packet::management(headers.lrh, 0, PKey::DEFAULT, mad);
+    packet.headers = *headers;
+    packet
 }
 
 impl Modelled {
@@ -48,7 +55,7 @@ impl Modelled {
             }
             _ if dlid == Lid::PERMISSIVE => {}
             (Class::SubnLidRouted, 0, true) if self.is_for_manager(&mad) => {
-                self.hand_up(packet.detached())
+                self.hand_up(as_checked(headers, &mad))
             }
             (Class::SubnLidRouted, 0, true) if self.answer(&arrival, &mut mad) => {
                 self.send_smp(own, slid, &mad)
@@ -60,7 +67,7 @@ impl Modelled {
                 if headers.deth.qkey != QP1_QKEY {
                     self.node[own].reject_qkey(headers);
                 } else if class == Class::SubnAdm && self.manager_inbox.is_some() {
-                    self.hand_up(packet.detached());
+                    self.hand_up(as_checked(headers, &mad));
                 } else if self.answer(&arrival, &mut mad) {
                     let lrh = Lrh {
                         dlid: slid,

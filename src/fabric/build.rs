@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
+
 use super::cables::{Cables, Device, End};
-use super::manager::{Policy, SubnetManager};
+use super::manager::{CardPort, Policy, SubnetManager};
 use super::modelled::Modelled;
 use super::{Fabric, Topology};
 use crate::hca::{Hca, Link, PORTS, Profile};
@@ -161,7 +163,25 @@ impl Fabric {
             .map(|card| card.node().guid())
             .zip(0..)
             .collect();
-        self.manager = Some((Box::new(SubnetManager::new(policy, guests)), home));
+        let manager = SubnetManager::new(policy, guests, self.card_ports());
+        self.manager = Some((Box::new(manager), home));
         Ok(())
+    }
+
+    /// The cards' ports, by the node GUID and the port at their cables' other ends.
+    fn card_ports(&mut self) -> FxHashMap<(u64, u8), CardPort> {
+        (0..self.cards.len())
+            .flat_map(|node| (1..=PORTS).map(move |port| End::card(node, port)))
+            .filter_map(|near| {
+                let far = self.cables.other_end(near)?;
+                let card = self.node(near.device);
+                let port = CardPort {
+                    node_guid: card.guid(),
+                    port_guid: card[near.port].gid(0).guid,
+                    number: near.port,
+                };
+                Some(((self.node(far.device).guid(), far.port), port))
+            })
+            .collect()
     }
 }

@@ -1,5 +1,7 @@
 //! The built-in SM and SA, with the test driver playing each guest's kernel.
 
+mod hostile;
+
 use serde_json::Value;
 use zerocopy::{FromBytes, IntoBytes};
 

@@ -1,8 +1,10 @@
 //! The subnet administrator's front door (15.4): from a request to its response.
 
+use std::cell::Cell;
+
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::{SubnetManager, TIMEOUT};
+use super::{SubnetManager, TIMEOUT, paths};
 use crate::ib::attributes::ClassPortInfo;
 use crate::ib::mad::{Mad, Method, Status};
 use crate::ib::sa::{self, McMemberRecord, SaHeader, join, selector};
@@ -18,9 +20,41 @@ pub(super) struct Query {
     /// It carries an SM_Key. Any will do: the built-in SA keeps no secrets.
     pub is_trusted: bool,
     pub data: [u8; 200],
+    /// One more record than the answer may hold, at which a search can stop.
+    enough: usize,
+    looked_at: Cell<usize>,
 }
 
 impl Query {
+    fn of(request: &Mad) -> Self {
+        let header: SaHeader = request.part(SaHeader::OFFSET);
+        Self {
+            attribute: request.get(Mad::ATTRIBUTE),
+            modifier: request.get(Mad::MODIFIER),
+            mask: header.get(SaHeader::COMPONENT_MASK),
+            is_trusted: header.get(SaHeader::SM_KEY) != 0,
+            data: request.part(SaHeader::DATA),
+            enough: match request.get(Mad::METHOD) {
+                Method::GetTable => MAX_RECORDS + 1,
+                _ => 2,
+            },
+            looked_at: Cell::new(0),
+        }
+    }
+
+    /// The records that `select` makes of the candidates, as far as the answer needs them.
+    pub fn search<T>(
+        &self,
+        candidates: impl Iterator<Item = T>,
+        select: impl FnMut(T) -> Option<Vec<u8>>,
+    ) -> Vec<Vec<u8>> {
+        candidates
+            .inspect(|_| self.looked_at.set(self.looked_at.get() + 1))
+            .filter_map(select)
+            .take(self.enough)
+            .collect()
+    }
+
     pub fn has_all(&self, components: u64) -> bool {
         self.mask & components == components
     }
@@ -57,35 +91,54 @@ pub(super) fn selects<T: Ord>(selector: Option<u8>, offered: T, asked: T) -> boo
     }
 }
 
+/// An ACK, a STOP or an ABORT.
+fn is_rmpp_control(mad: &Mad) -> bool {
+    let header: SaHeader = mad.part(SaHeader::OFFSET);
+    header.get(SaHeader::RMPP_ACTIVE) && header.get(SaHeader::RMPP_TYPE) != SaHeader::RMPP_DATA
+}
+
 impl SubnetManager {
-    pub(super) fn administer(&mut self, headers: &Headers, request: &Mad) {
-        let (method, header) = (
-            request.get(Mad::METHOD),
-            request.part::<SaHeader>(SaHeader::OFFSET),
-        );
-        if header.get(SaHeader::RMPP_ACTIVE)
-            && header.get(SaHeader::RMPP_TYPE) != SaHeader::RMPP_DATA
-        {
-            let segments = self.transfers.on_control(headers.lrh.slid, request);
-            return segments
-                .iter()
-                .for_each(|segment| self.reply(headers, segment));
+    /// Joins and single paths, which connections wait for, cost little and are answered at once.
+    pub(super) fn on_sa_mad(&mut self, headers: &Headers, mad: &Mad) {
+        let query = Query::of(mad);
+        let is_search = matches!(mad.get(Mad::METHOD), Method::Get | Method::GetTable)
+            && match query.attribute {
+                sa::CLASS_PORT_INFO => false,
+                sa::PATH_RECORD => !paths::names_both_ends(&query),
+                _ => true,
+            };
+        if is_search || is_rmpp_control(mad) {
+            self.backlog.push(headers, mad);
+        } else if !mad.is_response() {
+            self.administer(headers, mad, &query);
         }
-        if request.is_response() {
-            return;
+    }
+
+    pub(super) fn serve_backlog(&mut self) {
+        self.backlog.start_step();
+        while let Some((headers, mad)) = self.backlog.pop() {
+            let cost = if is_rmpp_control(&mad) {
+                let segments = self.transfers.on_control(headers.lrh.slid, &mad);
+                segments
+                    .iter()
+                    .for_each(|segment| self.reply(&headers, segment));
+                segments.len()
+            } else {
+                let query = Query::of(&mad);
+                self.administer(&headers, &mad, &query);
+                query.looked_at.get()
+            };
+            self.backlog.charge(1 + cost);
         }
-        let query = Query {
-            attribute: request.get(Mad::ATTRIBUTE),
-            modifier: request.get(Mad::MODIFIER),
-            mask: header.get(SaHeader::COMPONENT_MASK),
-            is_trusted: header.get(SaHeader::SM_KEY) != 0,
-            data: request.part(SaHeader::DATA),
-        };
+    }
+
+    fn administer(&mut self, headers: &Headers, request: &Mad, query: &Query) {
+        let method = request.get(Mad::METHOD);
         let result = match (
             request.get(Mad::BASE_VERSION),
             request.get(Mad::CLASS_VERSION),
         ) {
-            (1, sa::CLASS_VERSION) => self.serve(headers, method, &query),
+            (1, sa::CLASS_VERSION) => self.serve(headers, method, query),
             _ => Err(Status::BadVersion),
         };
         let result = result.and_then(|records| match (method, records.len()) {
@@ -140,15 +193,11 @@ impl SubnetManager {
     ) -> Result<Vec<Vec<u8>>, Status> {
         match (method, query.attribute) {
             (Method::Get, sa::CLASS_PORT_INFO) => Ok(vec![self.class_port_info().0.to_vec()]),
-            (Method::Get | Method::GetTable, sa::PATH_RECORD) => Ok(self
-                .paths(query)?
-                .iter()
-                .map(|path| path.0.to_vec())
-                .collect()),
+            (Method::Get | Method::GetTable, sa::PATH_RECORD) => self.paths(query),
             (Method::Get | Method::GetTable, _) => self.records(query),
             (Method::Set | Method::Delete, sa::MC_MEMBER_RECORD) => {
                 let asked: McMemberRecord = query.record();
-                // A port speaks only for itself.
+                // This catches mistakes only: QP1 may give any SLID.
                 let port = self.port_of(asked.get(McMemberRecord::PORT_GUID));
                 let port = port
                     .filter(|&id| self.subnet[id].lid == headers.lrh.slid)
@@ -160,7 +209,9 @@ impl SubnetManager {
                     _ if is_send_only && !self.policy.send_only_full_member => {
                         Err(sa::REQUEST_INVALID)
                     }
-                    _ => self.groups.join(query, &self.pkeys(port)),
+                    _ => self
+                        .groups
+                        .join(query, self.subnet[port].guid, &self.pkeys(port)),
                 };
                 Ok(vec![record?.0.to_vec()])
             }

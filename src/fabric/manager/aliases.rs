@@ -1,11 +1,10 @@
 //! Alias GUIDs (15.2.5.18): the further GUIDs of a port, which its virtual functions go by.
 
-use std::collections::BTreeMap;
-
-use rustc_hash::FxHashMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::SubnetManager;
 use super::admin::Query;
+use super::smps::Job;
 use super::subnet::PortId;
 use crate::ib::attributes::PortInfo;
 use crate::ib::mad::{Method, SmpData, Status, smp};
@@ -22,7 +21,9 @@ const ASSIGNED_BASE: u64 = 0x0202_c9a0_0000_0000;
 pub(super) struct Aliases {
     /// By the port's own GUID and the index in its table.
     by_place: BTreeMap<(u64, u8), u64>,
-    ports: FxHashMap<u64, u64>,
+    ports: BTreeMap<u64, u64>,
+    /// Ports, and the blocks of their tables that are out of date.
+    stale: BTreeSet<(u64, u8)>,
     assigned: u32,
 }
 
@@ -43,9 +44,11 @@ impl Aliases {
         self.ports.get(&guid).copied().unwrap_or(guid)
     }
 
-    pub fn keep(&mut self, is_present: impl Fn(u64) -> bool) {
-        self.by_place.retain(|&(port, _), _| is_present(port));
-        self.ports.retain(|_, &mut port| is_present(port));
+    /// `stays` takes a port's GUID and an alias of it.
+    pub fn keep(&mut self, stays: impl Fn(u64, u64) -> bool) {
+        self.by_place
+            .retain(|&(port, _), &mut alias| stays(port, alias));
+        self.ports.retain(|&alias, &mut port| stays(port, alias));
     }
 }
 
@@ -76,8 +79,8 @@ impl SubnetManager {
     }
 
     /// The blocks that hold a GUID.
-    pub(super) fn guid_records(&self) -> Vec<Vec<u8>> {
-        let blocks = |&id: &PortId| {
+    pub(super) fn guid_records(&self) -> impl Iterator<Item = Vec<u8>> {
+        let blocks = move |&id: &PortId| {
             let guid = self.subnet[id].guid;
             let aliases = self.aliases.by_place.range((guid, 0)..=(guid, u8::MAX));
             let mut blocks = Vec::from_iter(
@@ -89,7 +92,20 @@ impl SubnetManager {
                 .into_iter()
                 .map(move |block| self.guid_record(id, block).0.to_vec())
         };
-        self.subnet.end_ports.iter().flat_map(blocks).collect()
+        self.subnet.end_ports.iter().flat_map(blocks)
+    }
+
+    /// A block is written again only once the last write has ended, so a flood of changes queues no SMPs.
+    pub(super) fn program_aliases(&mut self) {
+        let is_free = |&(port, block): &(u64, u8)| !self.smps.awaits(Job::Aliases(port, block));
+        for (port, block) in Vec::from_iter(self.aliases.stale.iter().copied().filter(is_free)) {
+            self.aliases.stale.remove(&(port, block));
+            if let Some(id) = self.subnet.with_guid(port) {
+                let table: SmpData = self.guid_record(id, block).part(GuidInfoRecord::offset(0));
+                let job = Job::Aliases(port, block);
+                self.tell(job, id, smp::GUID_INFO, block.into(), table);
+            }
+        }
     }
 
     /// Zero asks the SM to choose. An entry that it refuses comes back as zero.
@@ -107,7 +123,7 @@ impl SubnetManager {
             asked.get(GuidInfoRecord::LID),
             asked.get(GuidInfoRecord::BLOCK),
         );
-        // A port speaks only for itself.
+        // This catches mistakes only: QP1 may give any SLID.
         let id = self
             .subnet
             .with_lid(lid)
@@ -134,14 +150,20 @@ impl SubnetManager {
                 }),
                 alias => alias,
             };
-            match alias == 0 || old == Some(alias) || self.port_of(alias).is_none() {
-                true => self.aliases.set(place, alias),
-                false => refused.push(entry),
+            if old == Some(alias) {
+                continue;
             }
+            if alias != 0 && self.port_of(alias).is_some() {
+                refused.push(entry);
+                continue;
+            }
+            if let Some(old) = old {
+                self.groups.leave_all(port, old);
+            }
+            self.aliases.set(place, alias);
         }
         let mut record = self.guid_record(id, block);
-        let table: SmpData = record.part(GuidInfoRecord::offset(0));
-        self.tell(id, smp::GUID_INFO, block.into(), table);
+        self.aliases.stale.insert((port, block));
         refused
             .into_iter()
             .for_each(|entry| record.put(GuidInfoRecord::offset(entry), &0u64));

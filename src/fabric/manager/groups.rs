@@ -30,15 +30,29 @@ const DEFAULT_MTU: u8 = 4;
 const DEFAULT_RATE: u8 = 3;
 const IPOIB_QKEY: u32 = 0x0b1b;
 
+/// For a port and its aliases: as many groups as the driver lets a card attach to, and half of the MLIDs.
+const MAX_PORT_MEMBERSHIPS: usize = 1 << 13;
+const MAX_MEMBERSHIPS: usize = 1 << 18;
+const RECEIVES: u8 = join::FULL | join::NON_MEMBER;
+const KEEPS_GROUP: u8 = join::FULL | join::SEND_ONLY_FULL;
+
+#[derive(Clone, Copy)]
+struct Member {
+    /// The GUID of the port itself, where the member is an alias.
+    port: u64,
+    state: u8,
+}
+
 struct Group {
     record: McMemberRecord,
-    /// JoinState by port GUID.
-    members: BTreeMap<u64, u8>,
+    /// By the GUID that each joined with.
+    members: BTreeMap<u64, Member>,
+    full_members: usize,
     /// A partition's broadcast group lasts with no members.
     is_permanent: bool,
 }
 
-/// The receivers of some groups, by each one's place in a block of 32 MLIDs.
+/// The receiving ports of some groups, by each one's place in a block of 32 MLIDs.
 type Block = Vec<(usize, Vec<u64>)>;
 
 #[derive(Default)]
@@ -48,6 +62,12 @@ pub(super) struct Groups {
     by_gid: BTreeMap<Gid, u16>,
     /// Blocks whose tables in the switches are out of date.
     stale: BTreeSet<u16>,
+    last_block: u16,
+    /// The gaps in `groups`.
+    freed: BTreeSet<u16>,
+    /// Each port's memberships: the GUID that joined, and the group.
+    by_port: BTreeMap<u64, BTreeSet<(u64, u16)>>,
+    memberships: usize,
 }
 
 fn mgid(record: &McMemberRecord) -> Gid {
@@ -90,12 +110,14 @@ impl Groups {
             .with(R::PORT_PREFIX, 0)
             .with(R::PORT_GUID, 0)
             .with(R::JOIN_STATE, 0);
+        self.freed.remove(&index);
         self.by_gid.insert(mgid(&record), index);
         self.groups.insert(
             index,
             Group {
                 record,
                 members: BTreeMap::new(),
+                full_members: 0,
                 is_permanent,
             },
         );
@@ -105,11 +127,12 @@ impl Groups {
         if !query.has_all(QKEY | PKEY | TCLASS | SL_AND_FLOW_LABEL) {
             return Err(sa::INSUFFICIENT_COMPONENTS);
         }
-        if record.get(R::JOIN_STATE) & (join::FULL | join::SEND_ONLY_FULL) == 0 {
+        if record.get(R::JOIN_STATE) & KEEPS_GROUP == 0 {
             return Err(sa::REQUEST_INVALID);
         }
-        let index = (0..MULTICAST_CAP)
-            .find(|index| !self.groups.contains_key(index))
+        let index = (self.freed.first().copied())
+            .or(u16::try_from(self.groups.len()).ok())
+            .filter(|&index| index < MULTICAST_CAP)
             .ok_or(sa::NO_RESOURCES)?;
         // With no MGID asked for, the SA makes one up under its own signature.
         if mgid(&record) == Gid::default() {
@@ -147,8 +170,13 @@ impl Groups {
         Ok(index)
     }
 
-    /// `pkeys` is the table of the port that joins.
-    pub fn join(&mut self, query: &Query, pkeys: &[PKey]) -> Result<McMemberRecord, Status> {
+    /// `port` is the GUID of the port that joins, and `pkeys` its table.
+    pub fn join(
+        &mut self,
+        query: &Query,
+        port: u64,
+        pkeys: &[PKey],
+    ) -> Result<McMemberRecord, Status> {
         let mut asked: McMemberRecord = query.record();
         if !query.has_all(PORT_GID | JOIN_STATE) {
             return Err(sa::INSUFFICIENT_COMPONENTS);
@@ -172,12 +200,16 @@ impl Groups {
         if !is_member || !agrees || asked.get(R::JOIN_STATE) == 0 {
             return Err(sa::REQUEST_INVALID);
         }
+        let guid = asked.get(R::PORT_GUID);
+        let old = known.and_then(|index| self.groups[&index].members.get(&guid).copied());
+        let held = self.by_port.get(&port).map_or(0, BTreeSet::len);
+        if old.is_none() && (held >= MAX_PORT_MEMBERSHIPS || self.memberships >= MAX_MEMBERSHIPS) {
+            return Err(sa::NO_RESOURCES);
+        }
         let index = known.map_or_else(|| self.create(query, asked), Ok)?;
-        self.stale.insert(index / 32);
-        let group = self.groups.get_mut(&index).ok_or(sa::NO_RESOURCES)?;
-        let state = group.members.entry(asked.get(R::PORT_GUID)).or_default();
-        *state |= asked.get(R::JOIN_STATE);
-        Ok(membership(group.record, asked.get(R::PORT_GUID), *state))
+        let state = old.map_or(0, |old| old.state) | asked.get(R::JOIN_STATE);
+        self.set_member(index, guid, Member { port, state });
+        Ok(membership(self.groups[&index].record, guid, state))
     }
 
     pub fn leave(&mut self, query: &Query) -> Result<McMemberRecord, Status> {
@@ -187,78 +219,109 @@ impl Groups {
         }
         let (guid, leaving) = (asked.get(R::PORT_GUID), asked.get(R::JOIN_STATE));
         let index = *self.by_gid.get(&mgid(&asked)).ok_or(sa::REQUEST_INVALID)?;
-        let group = self.groups.get_mut(&index).ok_or(sa::REQUEST_INVALID)?;
-        let state = group
+        let group = &self.groups[&index];
+        let &Member { port, state } = group
             .members
-            .get_mut(&guid)
-            .filter(|state| **state & leaving != 0)
+            .get(&guid)
+            .filter(|member| member.state & leaving != 0)
             .ok_or(sa::REQUEST_INVALID)?;
-        *state &= !leaving;
-        let record = membership(group.record, guid, leaving);
-        self.tidy(index, |_| true);
+        let (record, state) = (membership(group.record, guid, leaving), state & !leaving);
+        self.set_member(index, guid, Member { port, state });
         Ok(record)
     }
 
-    /// Drops the members whose ports fail `is_present`, and marks every table as stale.
-    pub fn keep(&mut self, is_present: impl Fn(u64) -> bool) {
-        Vec::from_iter(self.groups.keys().copied())
-            .into_iter()
-            .for_each(|index| self.tidy(index, &is_present));
-    }
-
-    /// A group ends with its last full member.
-    fn tidy(&mut self, index: u16, is_present: impl Fn(u64) -> bool) {
-        let Some(group) = self.groups.get_mut(&index) else {
-            return;
-        };
-        self.stale.insert(index / 32);
-        group
-            .members
-            .retain(|&guid, state| *state != 0 && is_present(guid));
-        if !group.is_permanent
-            && group
-                .members
-                .values()
-                .all(|state| state & (join::FULL | join::SEND_ONLY_FULL) == 0)
-        {
-            self.by_gid.remove(&mgid(&group.record));
-            self.groups.remove(&index);
+    /// Takes one of a port's GUIDs out of every group.
+    pub fn leave_all(&mut self, port: u64, guid: u64) {
+        let joined = self.by_port.get(&port).into_iter();
+        let joined = joined.flat_map(|joined| joined.range((guid, 0)..=(guid, u16::MAX)));
+        for (_, index) in Vec::from_iter(joined.copied()) {
+            self.set_member(index, guid, Member { port, state: 0 });
         }
     }
 
+    /// Drops the members that fail `stays`, which takes a port's GUID and the one that it
+    /// joined with. Marks every table as stale.
+    pub fn keep(&mut self, stays: impl Fn(u64, u64) -> bool) {
+        self.stale
+            .extend(self.groups.keys().map(|index| index / 32));
+        let members = (self.by_port.iter())
+            .flat_map(|(&port, joined)| joined.iter().map(move |&(guid, _)| (port, guid)));
+        for (port, guid) in BTreeSet::from_iter(members) {
+            if !stays(port, guid) {
+                self.leave_all(port, guid);
+            }
+        }
+    }
+
+    /// A state of zero ends the membership. A group ends with its last full member.
+    fn set_member(&mut self, index: u16, guid: u64, member: Member) {
+        let Some(group) = self.groups.get_mut(&index) else {
+            return;
+        };
+        let old = match member.state {
+            0 => group.members.remove(&guid),
+            _ => group.members.insert(guid, member),
+        };
+        let states = [old.map_or(0, |old| old.state), member.state];
+        let [was_full, is_full] = states.map(|state| usize::from(state & KEEPS_GROUP != 0));
+        group.full_members = group.full_members + is_full - was_full;
+        let has_ended = group.full_members == 0 && !group.is_permanent;
+        let [received, receives] = states.map(|state| state & RECEIVES != 0);
+        if received != receives || has_ended {
+            self.stale.insert(index / 32);
+        }
+        self.count(member.port, (guid, index), member.state != 0);
+        if has_ended && let Some(group) = self.groups.remove(&index) {
+            self.by_gid.remove(&mgid(&group.record));
+            self.freed.insert(index);
+            for (guid, member) in group.members {
+                self.count(member.port, (guid, index), false);
+            }
+        }
+    }
+
+    fn count(&mut self, port: u64, membership: (u64, u16), is_held: bool) {
+        let joined = self.by_port.entry(port).or_default();
+        match is_held {
+            true => self.memberships += usize::from(joined.insert(membership)),
+            false => self.memberships -= usize::from(joined.remove(&membership)),
+        }
+    }
+
+    /// Blocks take turns, so one that keeps changing holds up no other.
     pub fn pop_stale_block(&mut self) -> Option<(u16, Block)> {
-        let block = self.stale.pop_first()?;
+        let later = self.stale.range(self.last_block + 1..);
+        let block = *later.chain(&self.stale).next()?;
+        self.stale.remove(&block);
+        self.last_block = block;
         let receivers = |(index, group): (&u16, &Group)| {
             let receiving = group
                 .members
-                .iter()
-                .filter(|&(_, state)| state & (join::FULL | join::NON_MEMBER) != 0);
+                .values()
+                .filter(|member| member.state & RECEIVES != 0);
             (
                 usize::from(index % 32),
-                receiving.map(|(&guid, _)| guid).collect(),
+                receiving.map(|member| member.port).collect(),
             )
         };
-        Some((
-            block,
-            self.groups
-                .range(32 * block..32 * (block + 1))
-                .map(receivers)
-                .collect(),
-        ))
+        let groups = self.groups.range(32 * block..32 * (block + 1));
+        Some((block, groups.map(receivers).collect()))
+    }
+
+    /// The block that was popped last is stale after all.
+    pub fn put_back_block(&mut self) {
+        self.stale.insert(self.last_block);
     }
 
     /// One for each group, or if the query is about members, for each of those.
-    pub fn records(&self, query: &Query) -> Vec<McMemberRecord> {
+    pub fn records(&self, query: &Query) -> impl Iterator<Item = McMemberRecord> + use<'_> {
         let by_member = query.is_trusted || query.has_all(PORT_GID) || query.has_all(JOIN_STATE);
-        let records = |group: &Group| match by_member && !group.members.is_empty() {
-            true => group
-                .members
-                .iter()
-                .map(|(&guid, &state)| membership(group.record, guid, state))
-                .collect(),
-            false => vec![group.record],
-        };
-        self.groups.values().flat_map(records).collect()
+        self.groups.values().flat_map(move |group| {
+            let members = group.members.iter().take_while(move |_| by_member);
+            let members =
+                members.map(|(&guid, member)| membership(group.record, guid, member.state));
+            members.chain((!by_member || group.members.is_empty()).then_some(group.record))
+        })
     }
 }
 

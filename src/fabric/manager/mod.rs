@@ -1,9 +1,14 @@
 //! The built-in subnet manager and administrator. It runs on port 0 of a
-//! switch, and knows the fabric only through MADs, as any other would.
+//! switch, and learns the fabric through MADs, as any other would. It is told
+//! only where the cards are, since their guests may lie.
 
 mod admin;
 mod aliases;
+mod backlog;
+mod configure;
+mod discover;
 mod groups;
+mod multicast;
 mod paths;
 mod policy;
 mod records;
@@ -22,10 +27,12 @@ use crate::ib::mad::{Class, Mad, Method, Status, smp};
 use crate::ib::{Headers, Layout, Lid, Lrh, PKey};
 use crate::packet::Packet;
 use aliases::Aliases;
+use backlog::Backlog;
+pub(super) use discover::CardPort;
 use groups::Groups;
 pub use policy::{Members, Partition, Policy};
 use rmpp::Transfers;
-use smps::Smps;
+use smps::{PATIENCE, Smps};
 use subnet::Subnet;
 use sweep::Phase;
 
@@ -41,6 +48,8 @@ pub(super) struct SubnetManager {
     policy: Policy,
     /// The number of the guest behind each node GUID.
     guests: FxHashMap<u64, usize>,
+    /// By the GUID and the port of the switch that each is cabled to.
+    card_ports: FxHashMap<(u64, u8), CardPort>,
     /// By port GUID. A port that comes back gets its old LID.
     lids: FxHashMap<u64, Lid>,
     /// What the last discovery found.
@@ -48,9 +57,14 @@ pub(super) struct SubnetManager {
     phase: Phase,
     /// When to sweep again, once the sweep in hand is over.
     next_sweep: Option<Duration>,
+    /// No sweep starts before this.
+    rest_end: Duration,
+    /// How many SMPs the sweep in hand has needed.
+    sweep_smps: u32,
     smps: Smps,
     groups: Groups,
     aliases: Aliases,
+    backlog: Backlog,
     transfers: Transfers,
     /// MADs handled, by which a standby SM sees that this one lives.
     activity: u32,
@@ -58,17 +72,25 @@ pub(super) struct SubnetManager {
 }
 
 impl SubnetManager {
-    pub fn new(policy: Policy, guests: FxHashMap<u64, usize>) -> Self {
+    pub fn new(
+        policy: Policy,
+        guests: FxHashMap<u64, usize>,
+        card_ports: FxHashMap<(u64, u8), CardPort>,
+    ) -> Self {
         Self {
             groups: Groups::new(&policy),
             aliases: Aliases::default(),
             policy,
             guests,
+            card_ports,
             lids: FxHashMap::default(),
             subnet: Subnet::default(),
             phase: Phase::Idle,
             next_sweep: Some(Duration::ZERO),
+            rest_end: Duration::ZERO,
+            sweep_smps: 0,
             smps: Smps::default(),
+            backlog: Backlog::default(),
             transfers: Transfers::default(),
             activity: 0,
             outbox: Vec::new(),
@@ -76,7 +98,11 @@ impl SubnetManager {
     }
 
     pub fn next_deadline(&self) -> Option<Duration> {
-        self.smps.next_deadline().or(self.next_sweep)
+        let backlog = (!self.backlog.is_empty()).then_some(Duration::ZERO);
+        [self.smps.next_deadline(), self.sweep_due(), backlog]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Gives up on, or repeats, the SMPs that are overdue. Returns whether a step is due.
@@ -96,14 +122,21 @@ impl SubnetManager {
         {
             self.activity = self.activity.wrapping_add(1);
             match (mad.get(Mad::CLASS), mad.get(Mad::METHOD)) {
-                (Class::SubnAdm, _) => self.administer(headers, &mad),
+                (Class::SubnAdm, _) => self.on_sa_mad(headers, &mad),
                 (_, Method::GetResp) => self.on_response(&mad, now),
                 (_, Method::Trap) => self.on_trap(headers, &mad, now),
                 (_, Method::Get | Method::Set) => self.on_sm_info(headers, mad),
                 _ => {}
             }
         }
+        self.serve_backlog();
+        // `expire` waits for a quiet moment, and a flood of MADs leaves none.
+        if self.smps.expire(now.saturating_sub(PATIENCE)) {
+            self.sweep_later(now);
+        }
         self.continue_sweep(now);
+        self.program_aliases();
+        self.program_multicast();
         self.smps.send(now, &mut self.outbox);
         std::mem::take(&mut self.outbox)
     }
@@ -164,5 +197,18 @@ impl SubnetManager {
             PKey::DEFAULT,
             mad,
         ));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_smp_is_repeated_even_if_no_quiet_moment_comes() {
+        let mut manager =
+            SubnetManager::new(Policy::default(), Default::default(), Default::default());
+        let sent = [0, 1, 2].map(|step| manager.step(Vec::new(), PATIENCE * step).len());
+        assert_eq!(sent, [1, 0, 1]);
     }
 }

@@ -19,8 +19,12 @@ const SL: u64 = 1 << 15;
 const MTU: u32 = 17;
 const RATE: u32 = 19;
 
+pub(super) fn names_both_ends(query: &Query) -> bool {
+    query.mask & (SGID | SLID) != 0 && query.mask & (DGID | DLID) != 0
+}
+
 impl SubnetManager {
-    pub(super) fn paths(&self, query: &Query) -> Result<Vec<PathRecord>, Status> {
+    pub(super) fn paths(&self, query: &Query) -> Result<Vec<Vec<u8>>, Status> {
         let asked: PathRecord = query.record();
         let gid = |prefix, guid| Gid {
             prefix: asked.get(prefix),
@@ -44,9 +48,9 @@ impl SubnetManager {
         let pairs = sources
             .iter()
             .flat_map(|&from| targets.iter().map(move |&to| (from, to)));
-        Ok(pairs
-            .filter_map(|(from, to)| self.path(query, &asked, from, to))
-            .collect())
+        Ok(query.search(pairs, |(from, to)| {
+            Some(self.path(query, &asked, from, to)?.0.to_vec())
+        }))
     }
 
     /// The port that a query names, or all if it names none.

@@ -1,5 +1,7 @@
 //! The SA's plain tables (15.2.5), and matching a query against them.
 
+use zerocopy::FromBytes;
+
 use super::admin::Query;
 use super::subnet::PortId;
 use super::{SM_LID, SubnetManager, groups};
@@ -28,69 +30,48 @@ impl SubnetManager {
                 .ports()
                 .filter(|&id| subnet[id].info.get(PortInfo::PORT_STATE) != PortState::NoChange)
         };
-        let mut mask = query.mask;
-        let (components, mut records): (_, Vec<Vec<u8>>) = match query.attribute {
+        let (mut mask, mut capabilities) = (query.mask, 0);
+        let (components, records): (_, Box<dyn Iterator<Item = Vec<u8>>>) = match query.attribute {
             sa::NODE_RECORD => (
                 NODE,
-                subnet
-                    .end_ports
-                    .iter()
-                    .map(|&id| self.node_record(id))
-                    .collect(),
+                Box::new(subnet.end_ports.iter().map(|&id| self.node_record(id))),
             ),
             sa::PORT_INFO_RECORD => {
                 // With this modifier, a port matches if it has at least the capabilities asked for.
-                let wanted = match query.has_all(CAPABILITY_MASK) && query.modifier >> 31 != 0 {
-                    true => query
+                if query.has_all(CAPABILITY_MASK) && query.modifier >> 31 != 0 {
+                    mask &= !CAPABILITY_MASK;
+                    capabilities = query
                         .record_at::<PortInfo>(4)
-                        .get(PortInfo::CAPABILITY_MASK),
-                    false => 0,
+                        .get(PortInfo::CAPABILITY_MASK);
+                }
+                let port_info = |id: PortId| {
+                    let info = subnet[id].info.with(PortInfo::M_KEY, 0);
+                    record(subnet.lid(id), [id.1, 0], &info.0)
                 };
-                mask &= !(u64::from(query.modifier >> 31) * CAPABILITY_MASK);
-                let capable = ports().filter(|&id| {
-                    subnet[id].info.get(PortInfo::CAPABILITY_MASK) & wanted == wanted
-                });
-                (
-                    PORT_INFO,
-                    capable
-                        .map(|id| {
-                            record(
-                                subnet.lid(id),
-                                [id.1, 0],
-                                &subnet[id].info.with(PortInfo::M_KEY, 0).0,
-                            )
-                        })
-                        .collect(),
-                )
+                (PORT_INFO, Box::new(ports().map(port_info)))
             }
-            sa::SWITCH_INFO_RECORD => (
-                SWITCH_INFO,
-                subnet
-                    .switches()
-                    .map(|(_, node)| record(node.ports[0].lid, [0; 2], &node.switch_info.0[..20]))
-                    .collect(),
-            ),
-            sa::GUID_INFO_RECORD => (GUID_INFO, self.guid_records()),
-            sa::SM_INFO_RECORD => (SM_INFO, vec![record(SM_LID, [0; 2], &self.sm_info().0)]),
+            sa::SWITCH_INFO_RECORD => {
+                let switches = subnet.switches();
+                let records = switches
+                    .map(|(_, node)| record(node.ports[0].lid, [0; 2], &node.switch_info.0[..20]));
+                (SWITCH_INFO, Box::new(records))
+            }
+            sa::GUID_INFO_RECORD => (GUID_INFO, Box::new(self.guid_records())),
+            sa::SM_INFO_RECORD => {
+                let own = record(SM_LID, [0; 2], &self.sm_info().0);
+                (SM_INFO, Box::new(std::iter::once(own)))
+            }
             sa::LINK_RECORD => {
                 let link = |id: PortId| {
-                    subnet[id].peer.map(|peer| {
-                        record(
-                            subnet.lid(id),
-                            [id.1, peer.1],
-                            &subnet.lid(peer).0.to_be_bytes(),
-                        )
-                    })
+                    let peer = subnet[id].peer?;
+                    let far_lid = subnet.lid(peer).0.to_be_bytes();
+                    Some(record(subnet.lid(id), [id.1, peer.1], &far_lid))
                 };
-                (LINK, ports().filter_map(link).collect())
+                (LINK, Box::new(ports().filter_map(link)))
             }
             sa::MC_MEMBER_RECORD => (
                 groups::COMPONENTS,
-                self.groups
-                    .records(query)
-                    .iter()
-                    .map(|record| record.0.to_vec())
-                    .collect(),
+                Box::new(self.groups.records(query).map(|record| record.0.to_vec())),
             ),
             _ => return Err(Status::UnsupportedAttribute),
         };
@@ -98,14 +79,16 @@ impl SubnetManager {
             return Err(sa::REQUEST_INVALID);
         }
         let compared = bit_mask(components, mask);
-        records.retain(|record| {
-            record
-                .iter()
-                .zip(&query.data)
-                .zip(&compared)
-                .all(|((own, asked), bits)| (own ^ asked) & bits == 0)
-        });
-        Ok(records)
+        let is_capable = |record: &[u8]| {
+            PortInfo::read_from_prefix(&record[4..]).is_ok_and(|(info, _)| {
+                info.get(PortInfo::CAPABILITY_MASK) & capabilities == capabilities
+            })
+        };
+        Ok(query.search(records, |record| {
+            let mut bytes = record.iter().zip(&query.data).zip(&compared);
+            let matches = bytes.all(|((own, asked), bits)| (own ^ asked) & bits == 0);
+            (matches && (capabilities == 0 || is_capable(&record))).then_some(record)
+        }))
     }
 
     fn node_record(&self, id: PortId) -> Vec<u8> {

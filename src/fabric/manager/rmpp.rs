@@ -10,7 +10,7 @@ use crate::ib::{Layout, Lid};
 const SEGMENT_BYTES: usize = 200;
 /// Each segment repeats the SA's header, which counts as payload.
 const SA_HEADER_BYTES: usize = 20;
-/// The oldest unfinished transfer gives way to a new one.
+/// Past this, the client with the most unfinished transfers loses its oldest.
 const MAX_TRANSFERS: usize = 32;
 /// However wide a client opens its window.
 const MAX_BURST: u32 = 256;
@@ -82,10 +82,19 @@ impl Transfers {
         };
         let first = transfer.segment(1);
         if transfer.segments() > 1 {
-            self.0.truncate(MAX_TRANSFERS - 1);
             self.0.push_front(transfer);
+            self.trim();
         }
         first
+    }
+
+    fn trim(&mut self) {
+        let held = |client| self.0.iter().filter(|own| own.client == client).count();
+        if self.0.len() > MAX_TRANSFERS
+            && let Some(oldest) = (0..self.0.len()).max_by_key(|&index| held(self.0[index].client))
+        {
+            self.0.remove(oldest);
+        }
     }
 
     /// Returns the segments that an ACK makes room for. A STOP or an ABORT ends the transfer.

@@ -1,6 +1,7 @@
 //! The SM's directed-route requests: a queue, a window, and retries.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,10 +14,20 @@ use crate::packet::Packet;
 
 const WINDOW: usize = 1024;
 /// A card's answer comes from its guest's kernel, which may be slow.
-const PATIENCE: Duration = Duration::from_millis(500);
+pub(super) const PATIENCE: Duration = Duration::from_millis(500);
 const TRIES: u8 = 6;
 
+/// What an SMP is part of. Each job waits for its own SMPs only, so a port that is silent stalls no other.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Job {
+    Sweep,
+    Multicast,
+    /// A port's GUID, and a block of its GUID table.
+    Aliases(u64, u8),
+}
+
 pub(super) struct Smp {
+    pub job: Job,
     pub path: Arc<[u8]>,
     pub attribute: u16,
     pub modifier: u32,
@@ -30,6 +41,7 @@ impl Smp {
     /// Asks what is at the end of `path`.
     pub fn probe(path: Arc<[u8]>, about: Option<PortId>) -> Self {
         Self {
+            job: Job::Sweep,
             path,
             attribute: smp::NODE_INFO,
             modifier: 0,
@@ -46,17 +58,38 @@ pub(super) struct Smps {
     sent: FxHashMap<u64, (Smp, u8)>,
     /// Oldest first. The first is always in `sent`.
     deadlines: VecDeque<(Duration, u64)>,
-    last_id: u64,
+    /// How many of each job's are queued or sent.
+    open: BTreeMap<Job, usize>,
+    pushed: u64,
+    /// Only its id ties a response to a request, so a guest must not guess those that others get.
+    id_key: RandomState,
 }
 
 impl Smps {
     pub fn push(&mut self, smp: Smp) {
-        self.last_id += 1;
-        self.queue.push_back((smp, 0, self.last_id));
+        self.pushed += 1;
+        *self.open.entry(smp.job).or_default() += 1;
+        self.queue
+            .push_back((smp, 0, self.id_key.hash_one(self.pushed)));
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.queue.is_empty() && self.sent.is_empty()
+    pub fn awaits(&self, job: Job) -> bool {
+        self.open.contains_key(&job)
+    }
+
+    /// Returns whether the job had any.
+    pub fn cancel(&mut self, job: Job) -> bool {
+        self.queue.retain(|(smp, ..)| smp.job != job);
+        self.sent.retain(|_, (smp, _)| smp.job != job);
+        self.prune();
+        self.open.remove(&job).is_some()
+    }
+
+    fn close(&mut self, job: Job) {
+        match self.open.get_mut(&job) {
+            Some(open @ 2..) => *open -= 1,
+            _ => drop(self.open.remove(&job)),
+        }
     }
 
     pub fn next_deadline(&self) -> Option<Duration> {
@@ -96,6 +129,7 @@ impl Smps {
     /// The request that a response answers, if it is still awaited.
     pub fn answered(&mut self, response: &Mad) -> Option<Smp> {
         let (smp, _) = self.sent.remove(&response.get(Mad::TRANSACTION_ID))?;
+        self.close(smp.job);
         self.prune();
         Some(smp)
     }
@@ -110,7 +144,11 @@ impl Smps {
         {
             match self.sent.remove(&id) {
                 Some((smp, tries)) if tries < TRIES => self.queue.push_back((smp, tries, id)),
-                _ => gave_up = true,
+                Some((smp, _)) => {
+                    self.close(smp.job);
+                    gave_up = true;
+                }
+                None => {}
             }
             self.prune();
         }

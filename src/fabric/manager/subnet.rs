@@ -58,6 +58,7 @@ pub(super) struct Subnet {
     pub nodes: Vec<Node>,
     by_node_guid: FxHashMap<u64, usize>,
     by_port_guid: FxHashMap<u64, PortId>,
+    by_lid: FxHashMap<u16, PortId>,
     /// The ports that have a LID, in the order found.
     pub end_ports: Vec<PortId>,
     switches: usize,
@@ -135,10 +136,12 @@ impl Subnet {
     }
 
     pub fn with_lid(&self, lid: Lid) -> Option<PortId> {
-        self.end_ports
-            .iter()
-            .copied()
-            .find(|&id| self[id].lid == lid)
+        self.by_lid.get(&lid.0).copied()
+    }
+
+    pub fn set_lid(&mut self, id: PortId, lid: Lid) {
+        self[id].lid = lid;
+        self.by_lid.insert(lid.0, id);
     }
 
     /// The LID that speaks for a port.
