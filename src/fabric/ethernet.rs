@@ -1,10 +1,10 @@
 //! The learning switch that every Ethernet port is cabled to. All of its ports carry every VLAN.
 
-use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 
 use super::Fabric;
 use crate::hca::PORTS;
-use crate::ib::{Eth, Mac};
+use crate::ib::Eth;
 use crate::packet::Packet;
 
 const MAX_STATIONS: usize = 1 << 14;
@@ -18,8 +18,8 @@ pub(super) enum SwitchPort {
 
 #[derive(Default)]
 pub(super) struct EthernetSwitch {
-    /// By address and VLAN ID.
-    stations: FxHashMap<(Mac, u16), SwitchPort>,
+    /// By address and VLAN ID. It is a tree because senders choose the keys, and could make hashes collide.
+    stations: BTreeMap<(u64, u16), SwitchPort>,
 }
 
 impl EthernetSwitch {
@@ -28,13 +28,16 @@ impl EthernetSwitch {
     fn look_up(&mut self, from: SwitchPort, eth: &Eth) -> Option<SwitchPort> {
         let vlan = eth.vlan.map_or(0, |tag| tag & 0xfff);
         if !eth.smac.is_multicast()
-            && self.stations.insert((eth.smac, vlan), from).is_none()
+            && self
+                .stations
+                .insert((eth.smac.into(), vlan), from)
+                .is_none()
             && self.stations.len() > MAX_STATIONS
         {
             // Nothing is lost but flooding, until the stations that are still there speak again.
             self.stations.clear();
         }
-        self.stations.get(&(eth.dmac, vlan)).copied()
+        self.stations.get(&(eth.dmac.into(), vlan)).copied()
     }
 }
 

@@ -13,6 +13,8 @@ use crate::packet::Packet;
 const REORDER_PATIENCE: Duration = Duration::from_millis(100);
 /// The most waiting packets that go on in one turn.
 const RELEASES_PER_TURN: usize = 256;
+/// More than any card takes. It bounds the memory of the frames that hooks keep waiting.
+const LONGEST_FRAME: usize = 10 << 10;
 
 /// Sees each packet or run that goes on the wire, after the hooks. It cannot change one.
 pub(crate) trait Tap: Send {
@@ -93,6 +95,9 @@ impl Fabric {
 
     /// Takes a frame from the uplink's peer. A runt, and RoCE with a bad ICRC, go no further.
     pub(crate) fn receive_from_uplink(&mut self, frame: &[u8]) {
+        if frame.len() > LONGEST_FRAME {
+            return log::debug!("the uplink brought a frame of {} bytes", frame.len());
+        }
         match Packet::from_frame(frame) {
             Some(packet) if self.wire.wants(&packet) => self.judge(Place::Entering, &packet),
             Some(packet) => self.go_on(Place::Entering, &packet),

@@ -3,7 +3,7 @@
 //! Inside the fabric packets take no time, so a card would overflow any queue that leads out of it,
 //! and again with each retransmission. So the switch pauses a card that fills the queue.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use super::Fabric;
@@ -11,10 +11,12 @@ use crate::packet::Packet;
 
 /// A card that sends into a queue this long is paused until it is shorter.
 const PAUSE_BYTES: usize = 128 << 10;
+/// But only if this much of it is its own, so that an ARP does not pay for another card's bulk.
+const SHARE_BYTES: usize = 16 << 10;
 /// Frames past this are lost. It is reached only by what no pause holds back: ACKs,
-/// what hooks release, and the one run that each card sends before it is paused.
+/// what hooks release, and the share and the one run that each card sends before it is paused.
 const MOST_BYTES: usize = 16 << 20;
-/// A peer that takes nothing for this long loses its frames, so that it cannot stop the cards.
+/// A peer that has not ended a pause by then loses its frames, so that it cannot stop the cards.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -22,8 +24,11 @@ pub(super) struct Uplink {
     pub is_up: bool,
     /// The longest pause ran out, and the peer has not asked for a frame since.
     is_stuck: bool,
-    frames: VecDeque<Vec<u8>>,
+    /// With their senders.
+    frames: VecDeque<(usize, Vec<u8>)>,
     bytes: usize,
+    /// `bytes`, by sender.
+    shares: BTreeMap<usize, usize>,
     paused: Vec<usize>,
     pause_end: Duration,
 }
@@ -34,16 +39,18 @@ impl Uplink {
         if self.is_stuck || self.bytes >= MOST_BYTES {
             return;
         }
+        let share = self.shares.entry(sender).or_default();
         for packet in run.split() {
             let mut frame = Vec::with_capacity(packet.wire_bytes() as usize);
             packet.encode(&mut frame);
             self.bytes += frame.len();
-            self.frames.push_back(frame);
+            *share += frame.len();
+            self.frames.push_back((sender, frame));
         }
         if self.paused.is_empty() {
             self.pause_end = now + LONGEST_PAUSE;
         }
-        if self.bytes >= PAUSE_BYTES && !self.pauses(sender) {
+        if self.bytes >= PAUSE_BYTES && *share >= SHARE_BYTES && !self.pauses(sender) {
             self.paused.push(sender);
         }
     }
@@ -82,8 +89,9 @@ impl Fabric {
     /// The next frame for the peer, without its FCS. Call it only when the peer has room.
     pub(crate) fn pop_uplink_frame(&mut self) -> Option<Vec<u8>> {
         let uplink = &mut self.uplink;
-        (uplink.is_stuck, uplink.pause_end) = (false, self.now + LONGEST_PAUSE);
-        let frame = uplink.frames.pop_front()?;
+        uplink.is_stuck = false;
+        let (sender, frame) = uplink.frames.pop_front()?;
+        *uplink.shares.entry(sender).or_default() -= frame.len();
         uplink.bytes -= frame.len();
         if uplink.bytes < PAUSE_BYTES {
             uplink.paused.clear();

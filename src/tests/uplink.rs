@@ -93,6 +93,37 @@ fn a_peer_that_stops_reading_holds_a_card_for_a_second_and_once() {
 }
 
 #[test]
+fn a_peer_that_reads_a_trickle_holds_only_the_heavy_sender_and_for_a_second() {
+    let ((here, [left, neighbour]), (_there, [right])) = (site([1, 3]), site([2]));
+    let patient =
+        |context: &mut QpContext| edit_path(context, |it| it.with(QpPath::ACK_TIMEOUT, 0));
+    let (mut far, peer) = left.pair(&right, RC, &patient);
+    let (mut near, next) = left.pair(&neighbour, RC, &patient);
+    far.post(Wr::write(far.mr.sge(0, Qp::MEMORY), peer.mr.sge(0, 0)));
+    here.run();
+    let mut light = Qp::raw(&neighbour.host, &unchanged);
+    let arp = ethernet_frame(Mac::BROADCAST, neighbour.mac().into(), 0x0806, &[1; 50]);
+    (0..3).for_each(|_| light.send_frame(&arp));
+    near.post(Wr::write(near.mr.sge(0, 8), next.mr.sge(0, 0)));
+    for _ in 0..10 {
+        assert_eq!((near.sent(), take(&here, 1).len()), (vec![], 1));
+        here.sleep(100 * MS);
+    }
+    assert_eq!(near.sent(), [OK]);
+}
+
+#[test]
+fn no_hook_keeps_a_frame_that_no_card_would_take() {
+    let (rig, [station]) = site([1]);
+    let _lab = lab(&rig, "when.packet = 'eth'\nthen.hold = true");
+    for len in [9600, 60_000] {
+        let frame = ethernet_frame(station.mac(), 9, 0x88b5, &vec![0; len]);
+        rig.fabric().receive_from_uplink(&frame);
+    }
+    assert_eq!(rig.fabric().release(1), 1);
+}
+
+#[test]
 fn the_switch_learns_what_lies_beyond_the_uplink() {
     let (rig, [left, right]) = site([1, 2]);
     let mut qps = [&left, &right].map(|station| {

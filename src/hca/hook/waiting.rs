@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Verdict;
 
-/// Past this many, more are lost. For packets it is under 80 MiB.
+/// Past this many, more are lost. For packets it is about 80 MiB.
 const MAX_WAITING: usize = 8192;
 const NEVER: Duration = Duration::MAX;
 
