@@ -9,6 +9,9 @@ use crate::hca::{Dump, Function, Link};
 use crate::ib::Layout;
 use crate::ib::attributes::PortInfo;
 
+/// A dump is made on the thread that moves every guest's packets.
+const MAX_ROWS: usize = 1 << 16;
+
 /// A node is named `node0`, `node1`… if it has a guest, or by its name in the topology, or by its GUID.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "verb", rename_all = "snake_case")]
@@ -22,7 +25,7 @@ pub enum Request {
     Dump { what: Dump, node: String },
 }
 
-/// A request that names something that is not there.
+/// A request that cannot be carried out.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ControlError {
@@ -35,6 +38,9 @@ pub enum ControlError {
     /// With the node.
     #[error("\"{0}\" has no guest, and so no card; name node0, node1…")]
     NotACard(String),
+    /// With the table's length.
+    #[error("the table has {0} rows, and a dump takes at most {MAX_ROWS}")]
+    TooManyRows(usize),
 }
 
 impl Fabric {
@@ -75,7 +81,10 @@ impl Fabric {
             }
             Request::Dump { what, node } => {
                 let card = self.find_card(node)?;
-                Ok(self.cards[card].dump(*what))
+                match self.cards[card].dump_len(*what) {
+                    0..=MAX_ROWS => Ok(self.cards[card].dump(*what)),
+                    rows => Err(ControlError::TooManyRows(rows)),
+                }
             }
         }
     }

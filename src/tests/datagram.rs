@@ -1,6 +1,7 @@
 //! UD, and multicast.
 
 use super::driver::*;
+use crate::hca::Dump;
 use crate::ib::attributes::PortInfo;
 use crate::ib::mad::smp;
 
@@ -163,6 +164,39 @@ fn multicast_reaches_each_member_once_but_not_a_blocked_sender() {
             qps.map(|mut qp| qp.received().len()),
             [(!block).into(), 1, 0, 1, 1, 0]
         );
+    }
+}
+
+fn group_entry(qpns: std::ops::Range<u32>) -> Vec<u8> {
+    let header = Mgm::default()
+        .with(Mgm::GID_PREFIX, GROUP.prefix)
+        .with(Mgm::GID_GUID, GROUP.guid)
+        .with(Mgm::MEMBERS, qpns.end - qpns.start);
+    let members = qpns.flat_map(u32::to_be_bytes);
+    header.0.into_iter().chain(members).collect()
+}
+
+#[test]
+fn a_group_has_no_more_members_than_the_card_advertises() {
+    let (_, [host]) = Rig::up_with(|setup| setup.set(InitHca::LOG_MCG_ENTRY_SIZE, 12));
+    let write = |members| host.give(Opcode::WriteMcg, 0, &group_entry(0..members)[..]);
+    assert_eq!([256, 257].map(write), [Ok(()), Err(Status::ExceedLim)]);
+}
+
+#[test]
+fn a_chain_is_followed_for_64_entries() {
+    let (_, [host]) = Rig::up_with(|setup| {
+        setup.set(InitHca::LOG_MCGS, 7);
+        setup.set(InitHca::LOG_MCG_HASH_SIZE, 0);
+    });
+    for (place, want) in [(63, 1), (64, 0)] {
+        for index in 0..place {
+            let link = Mgm::default().with(Mgm::NEXT, index + 1);
+            host.give(Opcode::WriteMcg, index, &link).unwrap();
+        }
+        host.give(Opcode::WriteMcg, place, &group_entry(9..10)[..])
+            .unwrap();
+        assert_eq!(host.card(|card| card.dump(Dump::Mcg)).len(), want);
     }
 }
 

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::driver::*;
+use crate::fabric::{ControlError, Request};
 use crate::hca::Dump;
 
 #[test]
@@ -39,4 +40,19 @@ fn dumps_show_the_live_objects() {
         b.host.card(|card| card.dump(Dump::Counters))[0]["rcv_bytes"],
         2048 + 2 * 24 + 16
     );
+}
+
+#[test]
+fn a_table_that_is_too_long_is_refused() {
+    let (rig, [host]) = Rig::up_with(|setup| {
+        setup.set(InitHca::DEVICE_MANAGED_STEERING, true);
+        setup.set(InitHca::LOG_FLOWS, 17);
+    });
+    for group in 0..=1 << 16 {
+        let rule = group_rule().with(FlowRule::GID_GUID, group);
+        host.attach_flow(rule).unwrap();
+    }
+    let (what, node) = (Dump::Mcg, "node0".into());
+    let refusal = rig.fabric().control(&Request::Dump { what, node }).err();
+    assert_eq!(refusal, Some(ControlError::TooManyRows((1 << 16) + 1)));
 }

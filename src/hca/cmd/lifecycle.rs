@@ -99,7 +99,7 @@ impl Hca {
         if sizes.iter().any(|&(field, limit)| setup.get(field) > limit) {
             return Err(Status::ExceedLim);
         }
-        self.steering = Steering::new(&setup)?;
+        self.steering = Steering::new(&setup, limits.log_max_qps_per_mcg)?;
         self.qps = QpTable::new(setup.get(I::LOG_QPS));
         let res = &mut self.res;
         res.srqs = Table::new(setup.get(I::LOG_SRQS));

@@ -1,6 +1,8 @@
 //! Device-managed steering: the driver hands over rules, and the card keeps the table.
 //! The one kind of rule on an InfiniBand port is a whole MGID (`mlx4_trans_to_dmfs_attach`).
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashMap;
 
 use super::Member;
@@ -8,7 +10,7 @@ use super::rules::Rules;
 use crate::hca::abi::{FlowControl, FlowRule, Status};
 use crate::ib::{Gid, Layout};
 
-/// As a real card reports. The hash table of the other modes holds 248.
+/// As a real card reports.
 pub(in crate::hca) const MAX_QPS_PER_FLOW: u8 = 244;
 /// Over all groups. It bounds a card's memory.
 const MAX_RULES: usize = 1 << 18;
@@ -31,7 +33,8 @@ impl Flow {
 
 #[derive(Default)]
 pub(in crate::hca) struct Flows {
-    flows: FxHashMap<Gid, Flow>,
+    /// It is a tree because the guest chooses the keys, and could make hashes collide.
+    flows: BTreeMap<Gid, Flow>,
     gids: FxHashMap<u64, Gid>,
     pub(super) ethernet: Rules,
     last_id: u64,

@@ -13,8 +13,10 @@ use crate::ib::{Gid, Layout, Mac};
 
 const INFINIBAND: u8 = 0;
 const ETHERNET: u8 = 1;
-/// What the driver asks for. It bounds both memory and the longest chain.
+/// What the driver asks for. It bounds memory.
 const MAX_LOG_SIZE: u8 = 13;
+/// How far a packet follows a chain. The driver has a bucket for every two entries, so its chains stay far shorter.
+const LONGEST_CHAIN: usize = 64;
 
 struct Group {
     /// As written, since the driver reads it back to edit it.
@@ -31,13 +33,13 @@ pub(in crate::hca) struct Groups {
     groups: Table<Group>,
     /// By port, and by whether it is for multicast.
     promiscuous: BTreeMap<(u8, bool), Vec<Member>>,
-    size: u32,
     hash_size: u32,
+    max_members: usize,
     pub entry_size: usize,
 }
 
 impl Groups {
-    pub(super) fn new(setup: &InitHca) -> Result<Self, Status> {
+    pub(super) fn new(setup: &InitHca, log_max_members: u8) -> Result<Self, Status> {
         let log_size = setup.get(InitHca::LOG_MCGS);
         let log_hash_size = setup.get(InitHca::LOG_MCG_HASH_SIZE);
         let log_entry_size = setup.get(InitHca::LOG_MCG_ENTRY_SIZE);
@@ -50,8 +52,8 @@ impl Groups {
         Ok(Self {
             groups: Table::new(log_size),
             promiscuous: BTreeMap::new(),
-            size: 1 << log_size,
             hash_size: 1 << log_hash_size,
+            max_members: 1 << log_max_members,
             entry_size: 1 << log_entry_size,
         })
     }
@@ -72,7 +74,7 @@ impl Groups {
 
     pub fn write(&mut self, index: u32, entry: Vec<u8>) -> Result<(), Status> {
         self.groups.check_index(index)?;
-        let (header, members) = parse(&entry)?;
+        let (header, members) = parse(&entry, self.max_members)?;
         let gid = Gid {
             prefix: header.get(Mgm::GID_PREFIX),
             guid: header.get(Mgm::GID_GUID),
@@ -97,7 +99,7 @@ impl Groups {
         entry: &[u8],
     ) -> Result<(), Status> {
         self.promiscuous
-            .insert((port, is_multicast), parse(entry)?.1);
+            .insert((port, is_multicast), parse(entry, self.max_members)?.1);
         Ok(())
     }
 
@@ -132,10 +134,19 @@ impl Groups {
     fn find(&self, protocol: u8, gid: Gid) -> &[Member] {
         let next = |group: &&Group| self.groups.get(group.next).filter(|_| group.next != 0);
         let mut chain =
-            std::iter::successors(self.groups.get(self.hash(gid)), next).take(self.size as usize);
+            std::iter::successors(self.groups.get(self.hash(gid)), next).take(LONGEST_CHAIN);
         chain
             .find(|group| group.key == (protocol, gid))
             .map_or(&[], |group| &group.members)
+    }
+
+    /// In all entries, linked or not.
+    pub(super) fn ethernet_members(&self) -> usize {
+        let groups = self.groups.sorted().into_iter();
+        groups
+            .filter(|(_, group)| group.key.0 == ETHERNET)
+            .map(|(_, group)| group.members.len())
+            .sum()
     }
 
     pub(super) fn dump_ethernet(&self) -> Vec<Value> {
@@ -179,13 +190,16 @@ impl Groups {
 }
 
 /// No QP is among the members twice.
-fn parse(entry: &[u8]) -> Result<(Mgm, Vec<Member>), Status> {
+fn parse(entry: &[u8], max_members: usize) -> Result<(Mgm, Vec<Member>), Status> {
     let (header, rest) = Mgm::read_from_prefix(entry).or(Err(Status::BadParam))?;
     let words = rest
         .as_chunks()
         .0
         .get(..header.get(Mgm::MEMBERS) as usize)
         .ok_or(Status::BadParam)?;
+    if words.len() > max_members {
+        return Err(Status::ExceedLim);
+    }
     let member = |word: MgmMember| Member {
         qpn: word.get(MgmMember::QPN),
         block_loopback: word.get(MgmMember::BLOCK_LOOPBACK),

@@ -64,12 +64,12 @@ impl Default for Steering {
 }
 
 impl Steering {
-    pub fn new(setup: &InitHca) -> Result<Self, Status> {
+    pub fn new(setup: &InitHca, log_max_qps_per_mcg: u8) -> Result<Self, Status> {
         match setup.get(InitHca::DEVICE_MANAGED_STEERING) {
             true => Ok(Self::DeviceManaged(Flows::new(
                 setup.get(InitHca::LOG_FLOWS),
             ))),
-            false => Groups::new(setup).map(Self::Groups),
+            false => Groups::new(setup, log_max_qps_per_mcg).map(Self::Groups),
         }
     }
 
@@ -124,6 +124,14 @@ impl Steering {
         matches!(self, Self::DeviceManaged(flows) if flows.ethernet.has_mirrors)
     }
 
+    /// At least as many as the rows of `dump_ethernet` that the hash table gives.
+    pub fn ethernet_members(&self) -> usize {
+        match self {
+            Self::Groups(groups) => groups.ethernet_members(),
+            Self::DeviceManaged(_) => 0,
+        }
+    }
+
     pub fn dump_ethernet(&self) -> Vec<Value> {
         match self {
             Self::Groups(groups) => groups.dump_ethernet(),
@@ -132,7 +140,7 @@ impl Steering {
     }
 
     /// Every group and member, in order.
-    pub fn attachments(&self) -> Vec<(Gid, Member)> {
+    pub fn attachments(&self) -> impl Iterator<Item = (Gid, Member)> {
         let mut gids: Vec<Gid> = match self {
             Self::Groups(groups) => groups.gids().collect(),
             Self::DeviceManaged(flows) => flows.gids().collect(),
@@ -141,6 +149,5 @@ impl Steering {
         gids.dedup();
         gids.into_iter()
             .flat_map(|gid| self.members(gid).iter().map(move |&member| (gid, member)))
-            .collect()
     }
 }
