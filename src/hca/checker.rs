@@ -9,6 +9,9 @@ use super::{Function, Hca, Violation};
 use crate::ib::Layout;
 use crate::ib::layout::{Value, name_of};
 
+/// How much of an UNMAP_ICM is looked at. The driver unmaps 64 pages at a time (`MLX4_TABLE_CHUNK_SIZE`).
+const CHECKED_PAGES: u32 = 256;
+
 /// One kind of object, and where its contexts are in ICM.
 struct Contexts<'a> {
     kind: &'static str,
@@ -144,25 +147,27 @@ impl Hca {
         })
     }
 
-    fn check_users(&self, command: &Hcr) -> Option<Violation> {
+    /// Finding a user takes a search, so the object comes first: freeing what is not there can be repeated at no cost.
+    fn check_users(&mut self, command: &Hcr) -> Option<Violation> {
         let number = command.get(Hcr::NUMBER);
-        let eq = (
-            Function(command.get(Hcr::FUNCTION)),
-            command.get(Hcr::INDEX),
-        );
         let (kind, user_kind, user) = match command.get(Hcr::OPCODE) {
-            Opcode::Hw2SwCq => ("CQ", "QP", self.qps.user_of(Used::Cq(number))?),
-            Opcode::Hw2SwSrq => ("SRQ", "QP", self.qps.user_of(Used::Srq(number))?),
-            Opcode::Hw2SwEq => (
-                "EQ",
-                "CQ",
-                self.res
-                    .cqs
-                    .sorted()
-                    .into_iter()
-                    .find(|(_, cq)| cq.eq() == eq)?
-                    .0,
-            ),
+            Opcode::Hw2SwCq if self.res.cqs.get(number).is_some() => {
+                ("CQ", "QP", self.qps.user_of(Used::Cq(number))?)
+            }
+            Opcode::Hw2SwSrq if self.res.srqs.get(number).is_some() => {
+                ("SRQ", "QP", self.qps.user_of(Used::Srq(number))?)
+            }
+            Opcode::Hw2SwEq => {
+                let eq = (
+                    Function(command.get(Hcr::FUNCTION)),
+                    u8::try_from(number).ok()?,
+                );
+                if !self.res.eqs.exists(eq) {
+                    return None;
+                }
+                let mut cqs = self.res.cqs.sorted().into_iter();
+                ("EQ", "CQ", cqs.find(|(_, cq)| cq.eq() == eq)?.0)
+            }
             _ => return None,
         };
         Some(Violation::FreedWhileInUse {
@@ -185,8 +190,14 @@ impl Hca {
                 })
             }
             Opcode::UnmapIcm => {
-                let len = u64::from(command.get(Hcr::IN_MODIFIER)) * PAGE_SIZE;
-                let number = contexts.first_within(command.get(Hcr::IN_PARAM), len)?;
+                let pages = command.get(Hcr::IN_MODIFIER).min(CHECKED_PAGES);
+                let start = command.get(Hcr::IN_PARAM);
+                let mut mapped = (0..u64::from(pages))
+                    .map(|page| start.saturating_add(page * PAGE_SIZE))
+                    .filter(|&address| self.res.memory.icm.translate(address).is_ok());
+                let first = mapped.next()?;
+                let last = mapped.next_back().unwrap_or(first);
+                let number = contexts.first_within(first, last - first + PAGE_SIZE)?;
                 Some(Violation::IcmInUse { kind, number })
             }
             opcode if opcode == contexts.created_by => {

@@ -70,6 +70,23 @@ fn freeing_what_is_in_use_names_both_objects() {
 }
 
 #[test]
+fn freeing_what_is_gone_starts_no_search() {
+    let (_, [host]) = Rig::up();
+    let qp = Qp::new(&host, ServiceType::Rc, &unchanged);
+    for (opcode, param, modifier, name) in [
+        (Opcode::Hw2SwCq, 0, qp.send_cq.cqn, "freed-while-in-use"),
+        (Opcode::Hw2SwEq, 0, Host::EQN.into(), "freed-while-in-use"),
+        (Opcode::UnmapIcm, Host::DMPT_BASE, 64, "icm-in-use"),
+    ] {
+        let free = |()| {
+            _ = host.command(opcode, param, modifier, 1);
+            host.violations()
+        };
+        assert_eq!([(); 2].map(free), [vec![name], vec![]], "{opcode}");
+    }
+}
+
+#[test]
 fn contexts_need_their_icm_for_as_long_as_they_live() {
     let (_, [host]) = Rig::up_with(|setup| setup.set(InitHca::CQC_BASE, 0xc_0000 >> 8));
     // 32 contexts share a page, and only the first MiB is mapped.
