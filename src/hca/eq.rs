@@ -209,8 +209,9 @@ impl Resources {
                 Err(violation) => self.signals.report(violation),
             }
         }
-        if eq.backlog.is_empty() {
-            eq.backlog.shrink_to(8);
+        // The bound counts events, so room that one EQ kept would come on top of it.
+        if eq.backlog.len() < eq.backlog.capacity() / 4 {
+            eq.backlog.shrink_to(8.max(2 * eq.backlog.len()));
         }
         if eq.unread() > 0 && std::mem::take(&mut eq.armed) {
             let (owner, vector) = (eq.ring.owner(), eq.vector);

@@ -194,6 +194,18 @@ fn events_wait_for_room_in_a_full_eq_up_to_a_limit() {
 }
 
 #[test]
+fn an_eq_gives_back_the_room_of_events_that_no_longer_wait() {
+    let (_, [host]) = Rig::up();
+    let size = 1 << Host::LOG_EQ_SIZE;
+    let counted = allocation_counter::measure(|| {
+        (0..=100 * size).for_each(|_| nop_with_event(&host, 0));
+        (0..99).for_each(|_| assert_eq!(host.eqes().len(), size));
+        host.interrupts();
+    });
+    assert!(counted.bytes_current < 16 << 10, "{counted:?}");
+}
+
+#[test]
 fn without_msix_the_pin_stays_high_until_it_is_cleared() {
     let (_, [host]) = Rig::up();
     let level = |asserted| {
