@@ -280,6 +280,34 @@ fn a_tunnel_joins_a_vf_to_the_master_alone_even_with_the_link_down() {
 }
 
 #[test]
+fn a_tunnel_ends_at_an_mlx_qp_but_not_at_a_raw_one_with_anothers_srq() {
+    let (_, master, [vf, _], _) = cards();
+    let mut srq = Srq::new(&master, unchanged);
+    let tunnel = |context: &mut QpContext| {
+        edit_path(context, |path| {
+            path.with(QpPath::SCHED_QUEUE, 0x83)
+                .with(QpPath::FORCE_LOOPBACK, true)
+        })
+    };
+    let [mut sender, mut mlx] = [ServiceType::Ud, ServiceType::Mlx].map(|service| {
+        let qp = Qp::new(&master, service, &tunnel);
+        qp.start();
+        qp
+    });
+    mlx.expect(1, 512);
+    srq.receive(sender.mr.sge(0, 512));
+    let mut raw = Qp::raw(&vf, &|context| {
+        tunnel(context);
+        context.set(QpContext::LOG_RQ_SIZE, 0);
+        context.set(QpContext::SRQN, srq.srqn);
+    });
+    for (qp, want) in [(&mut mlx, 1), (&mut raw, 0)] {
+        let wr = Wr::datagram(qp.address(), sender.mr.sge(0, 8));
+        assert_eq!((sender.perform(wr), qp.received().len()), (OK, want));
+    }
+}
+
+#[test]
 fn a_lost_guests_objects_go_still_until_the_master_frees_them() {
     let (rig, master, [vf, other], remote) = cards();
     arm(&master);

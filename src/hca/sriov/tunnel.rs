@@ -1,6 +1,6 @@
 //! Proxy and tunnel QPs, through which each function's MADs go to and from the master.
 
-use crate::hca::abi::QpState;
+use crate::hca::abi::{QpState, ServiceType};
 use crate::hca::{Function, Hca};
 use crate::ib::{Transport, VL15};
 use crate::packet::Packet;
@@ -16,7 +16,9 @@ impl Hca {
         if let Some(qp) = self.qps.get_mut(headers.bth.dest_qp)
             && qp.path().is_tunnel()
             && [from, qp.owner].contains(&Function::PF)
-            && [qp.transport(), headers.bth.transport] == [Transport::Ud; 2]
+            // The master's QP0s are MLX QPs. A raw one may name an SRQ whose owner nobody has checked.
+            && matches!(qp.service(), ServiceType::Ud | ServiceType::Mlx)
+            && headers.bth.transport == Transport::Ud
             && (headers.deth.src_qp == sender && headers.lrh.vl != VL15)
             && !matches!(qp.state(), QpState::Init | QpState::Error)
         {
