@@ -17,6 +17,7 @@ mod ip;
 mod memory;
 mod pci;
 pub(crate) mod port;
+mod port_events;
 mod ports;
 mod profile;
 mod qp;
@@ -36,6 +37,7 @@ mod timers;
 mod tpt;
 mod transport;
 mod violation;
+mod vpd;
 
 use std::time::Duration;
 

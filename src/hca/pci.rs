@@ -1,6 +1,7 @@
 //! PCI configuration space. Offsets and values follow `lspci -vv` of an MCX354A.
 
 use super::profile::PciIdentity;
+use super::vpd;
 
 pub(crate) const BAR0_SIZE: u64 = 1 << 20;
 pub(crate) const BAR2_SIZE: u64 = 8 << 20;
@@ -75,7 +76,7 @@ impl ConfigSpace {
             (SRIOV + 0x20, 4, 1, 0x07ff),
             (SRIOV + 0x2c, 8, 0xc, !(BAR2_SIZE - 1)),
         ];
-        Self::blank(vpd(id, guid))
+        Self::blank(vpd::image(id, guid))
             .with(if vfs > 0 { &sriov } else { &[] })
             .with(&[
                 (0x00, 4, vendor | u64::from(id.device_id) << 16, 0),
@@ -199,42 +200,4 @@ impl ConfigSpace {
     pub fn set_interrupt_status(&mut self, asserted: bool) {
         self.bytes[STATUS] = self.bytes[STATUS] & !0x08 | u8::from(asserted) << 3;
     }
-}
-
-/// Vital product data: PCI 3.0, appendix I.
-fn vpd(id: &PciIdentity, guid: u64) -> Vec<u8> {
-    fn resource(out: &mut Vec<u8>, tag: u8, body: &[u8]) {
-        out.push(tag);
-        out.extend(&body.len().to_le_bytes()[..2]);
-        out.extend(body);
-    }
-    fn keywords(fields: &[(&str, &str)]) -> Vec<u8> {
-        let field = |(key, value): &(&str, &str)| {
-            [
-                key.as_bytes(),
-                &value.len().to_le_bytes()[..1],
-                value.as_bytes(),
-            ]
-            .concat()
-        };
-        fields.iter().flat_map(field).collect()
-    }
-    let serial = format!("SIM{:09X}", guid & 0xff_ffff);
-    let read_only = [
-        ("PN", &*id.part_number),
-        ("EC", "A1"),
-        ("SN", &serial),
-        ("V0", "PCIe Gen3 x8"),
-        ("RV", "\0"),
-    ];
-    let mut out = Vec::new();
-    resource(&mut out, 0x82, id.product_name.as_bytes());
-    resource(&mut out, 0x90, &keywords(&read_only));
-    // RV's byte makes everything up to it sum to zero.
-    let checksum = out.iter().fold(0u8, |sum, &byte| sum.wrapping_sub(byte));
-    out.pop();
-    out.push(checksum);
-    resource(&mut out, 0x91, &keywords(&[("V1", "N/A"), ("YA", "N/A")]));
-    out.push(0x78);
-    out
 }

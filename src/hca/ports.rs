@@ -1,10 +1,10 @@
-//! What the driver sees of its ports: when links come up, and the events of change.
+//! The ports' links as the driver sees them: their type, and when they come up and go down.
 
 use std::time::Duration;
 
 use super::abi::{Eqe, EventType, Status};
 use super::{Hca, Link, PORTS};
-use crate::ib::attributes::{PortInfo, PortState};
+use crate::ib::attributes::PortState;
 use crate::ib::{Layout, PKey};
 
 /// mlx4_ib sends INIT_PORT in the middle of its probe, and hears no event until the
@@ -34,13 +34,6 @@ impl PortStatus {
             ..Self::default()
         }
     }
-}
-
-/// What the subnet manager can change of a port.
-pub(super) struct Settings {
-    pub info: PortInfo,
-    pub pkeys: Vec<PKey>,
-    pub guids: Vec<u64>,
 }
 
 impl Hca {
@@ -156,69 +149,4 @@ impl Hca {
             }
         }
     }
-
-    pub(super) fn settings(&self, port: u8) -> Settings {
-        let port = &self.res.node[port];
-        Settings {
-            info: port.info,
-            pkeys: port.pkeys.clone(),
-            guids: port.guids.clone(),
-        }
-    }
-
-    /// Raises the events that `handle_port_mgmt_change_event` reads.
-    pub(super) fn report_settings(&mut self, port: u8, old: &Settings, reregister: bool) {
-        use PortInfo as P;
-        let new = self.settings(port);
-        let eqe = |subtype| {
-            Eqe::default()
-                .with(Eqe::TYPE, EventType::PortManagementChange)
-                .with(Eqe::SUBTYPE, subtype)
-                .with(Eqe::MANAGED_PORT, port)
-        };
-        let changed = mask([
-            old.info.get(P::MASTER_SM_LID) != new.info.get(P::MASTER_SM_LID),
-            old.info.get(P::GID_PREFIX) != new.info.get(P::GID_PREFIX),
-            old.info.get(P::LID) != new.info.get(P::LID),
-            reregister,
-            old.info.get(P::MASTER_SM_SL) != new.info.get(P::MASTER_SM_SL),
-        ]);
-        let port_info = eqe(Eqe::PORT_INFO)
-            .with(Eqe::CHANGED, changed)
-            .with(Eqe::SM_LID, new.info.get(P::MASTER_SM_LID))
-            .with(Eqe::SM_SL, new.info.get(P::MASTER_SM_SL))
-            .with(Eqe::LID, new.info.get(P::LID))
-            .with(Eqe::GID_PREFIX, new.info.get(P::GID_PREFIX));
-        let tables = blocks(eqe(Eqe::PKEY_TABLE), &old.pkeys, &new.pkeys).chain(blocks(
-            eqe(Eqe::GUID_INFO),
-            &old.guids,
-            &new.guids,
-        ));
-        for eqe in [port_info]
-            .into_iter()
-            .chain(tables)
-            .filter(|eqe| eqe.get(Eqe::CHANGED) != 0)
-        {
-            self.res.raise_event(eqe);
-        }
-    }
-}
-
-fn mask(bits: impl IntoIterator<Item = bool>) -> u32 {
-    (0..)
-        .zip(bits)
-        .map(|(bit, is_set)| u32::from(is_set) << bit)
-        .sum()
-}
-
-/// An event for each 32 entries of a table, with the mask of those that differ.
-fn blocks<T: PartialEq>(eqe: Eqe, old: &[T], new: &[T]) -> impl Iterator<Item = Eqe> {
-    (0..)
-        .zip(old.chunks(32).zip(new.chunks(32)))
-        .map(move |(block, (old, new))| {
-            eqe.with(Eqe::BLOCK, block).with(
-                Eqe::CHANGED,
-                mask(old.iter().zip(new).map(|(old, new)| old != new)),
-            )
-        })
 }

@@ -92,7 +92,7 @@ impl Hca {
         for (index, byte) in self.profile.firmware.board_id.bytes().take(16).enumerate() {
             board_id[index / 4][3 - index % 4] = byte;
         }
-        let mut reply = QueryAdapter::default().with(QueryAdapter::INTA_PIN, 0);
+        let mut reply = QueryAdapter::default();
         reply.put(QueryAdapter::BOARD_ID, &board_id);
         self.reply(command, &reply)
     }

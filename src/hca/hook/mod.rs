@@ -4,6 +4,7 @@
 //! for injections, and it answers with a [`Verdict`].
 
 mod card;
+mod headers;
 pub(crate) mod mads;
 mod packet;
 pub(crate) mod parts;
@@ -14,7 +15,7 @@ use std::time::Duration;
 
 use super::Injection;
 pub(super) use card::Held;
-pub(crate) use packet::FIXED_FIELDS;
+pub(crate) use headers::FIXED_FIELDS;
 pub use subject::Subject;
 pub(crate) use subject::{Part, Slot, same_name};
 pub(crate) use waiting::Waiting;
@@ -38,7 +39,7 @@ pub enum Kind {
     Event,
     /// An interrupt, before it is signalled.
     Interrupt,
-    /// A packet to or from QP0 or QP1.
+    /// A packet to QP0 or QP1.
     Mad,
     /// Any other packet. Wanting these costs a copy of all payload.
     Packet,

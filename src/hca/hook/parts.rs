@@ -1,9 +1,9 @@
 //! The records that each kind of subject is made of.
 
-use super::mads;
-use super::packet::{
+use super::headers::{
     AethPart, BthPart, DethPart, EthPart, ImmediatePart, LrhPart, PacketHead, RethPart,
 };
+use super::mads;
 use super::{Kind, Part};
 use crate::hca::abi::{
     BindSegment, ControlSegment, CqContext, Cqe, DataSegment, DatagramSegment, DevCap, EqContext,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::packet::PacketHead;
+use super::headers::PacketHead;
 use super::{Kind, mads};
 use crate::hca::Injection;
 use crate::ib::Layout;

@@ -1,6 +1,5 @@
-//! What is at work on one fabric: its rules, its trace, and the count of violations.
+//! The handle on one fabric's lab, and the hook that runs its rules and feeds its trace.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -9,12 +8,11 @@ use serde_json::{Value, json};
 
 use super::rule::{MAX_RULES, Tally};
 use super::trace::Trace;
+use super::violations::Violations;
 use super::{Rule, ScenarioError};
 use crate::fabric::Fabric;
 use crate::hca::Report;
 use crate::hca::hook::{Hook, Kind, Subject, Verdict};
-
-const MAX_UNTAKEN: usize = 4096;
 
 /// A handle on one fabric's rules, trace and violations. Clones share them.
 ///
@@ -36,10 +34,7 @@ struct State {
     rules: Vec<Running>,
     last_id: u32,
     trace: Option<Trace>,
-    /// By node and name: how many, and the first.
-    violations: BTreeMap<(usize, String), (u64, Report)>,
-    /// With their nodes.
-    untaken: Vec<(usize, Report)>,
+    violations: Violations,
 }
 
 struct Running {
@@ -203,14 +198,7 @@ impl Lab {
     /// Counts and traces what [`Hca::pop_report`](crate::hca::Hca::pop_report) gave. A daemon does this itself.
     pub fn note_violation(&self, node: usize, now: Duration, report: Report) {
         let mut state = self.state();
-        state
-            .violations
-            .entry((node, report.violation.name()))
-            .or_insert((0, report))
-            .0 += 1;
-        if state.untaken.len() < MAX_UNTAKEN {
-            state.untaken.push((node, report));
-        }
+        state.violations.note(node, report);
         if let Some(trace) = &mut state.trace {
             trace.violation(node, now, &report);
         }
@@ -218,13 +206,12 @@ impl Lab {
 
     /// The first violations since the last call, with their nodes.
     pub fn take_reports(&self) -> Vec<(usize, Report)> {
-        std::mem::take(&mut self.state().untaken)
+        self.state().violations.take()
     }
 
     /// A row for each kind of violation that each node has had.
     pub fn violations(&self) -> Vec<Value> {
-        let row = |((node, name), (count, first)): (&(usize, String), &(u64, Report))| json!({ "node": format!("node{node}"), "violation": name, "count": count, "first": first.to_string() });
-        self.state().violations.iter().map(row).collect()
+        self.state().violations.rows()
     }
 
     /// Logs how often each rule has fired, with a warning for those that never did.
