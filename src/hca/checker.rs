@@ -165,8 +165,11 @@ impl Hca {
                 if !self.res.eqs.exists(eq) {
                     return None;
                 }
-                let mut cqs = self.res.cqs.sorted().into_iter();
-                ("EQ", "CQ", cqs.find(|(_, cq)| cq.eq() == eq)?.0)
+                (
+                    "EQ",
+                    "CQ",
+                    self.res.cqs.iter().find(|(_, cq)| cq.eq() == eq)?.0,
+                )
             }
             _ => return None,
         };

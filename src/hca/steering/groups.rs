@@ -142,8 +142,8 @@ impl Groups {
 
     /// In all entries, linked or not.
     pub(super) fn ethernet_members(&self) -> usize {
-        let groups = self.groups.sorted().into_iter();
-        groups
+        self.groups
+            .iter()
             .filter(|(_, group)| group.key.0 == ETHERNET)
             .map(|(_, group)| group.members.len())
             .sum()
@@ -183,8 +183,7 @@ impl Groups {
 
     fn keys(&self, protocol: u8) -> impl Iterator<Item = Gid> {
         self.groups
-            .sorted()
-            .into_iter()
+            .iter()
             .filter_map(move |(_, group)| (group.key.0 == protocol).then_some(group.key.1))
     }
 }
