@@ -5,10 +5,12 @@
 #![allow(unsafe_code)]
 
 mod iommu;
+mod reader;
 mod scatter;
 mod space;
 
 pub(crate) use iommu::Iommu;
+pub(crate) use reader::Reader;
 pub(crate) use scatter::ScatterList;
 pub(crate) use space::Access;
 pub use space::{DmaFault, DmaSpace};

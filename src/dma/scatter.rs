@@ -1,30 +1,7 @@
-//! Lists of checked ranges of guest RAM, and the one copy between two of them.
+//! Lists of checked ranges of guest RAM.
 
-use std::ptr;
-use std::sync::atomic::{Ordering, fence};
-
+use super::reader::{Reader, Span};
 use super::{Access, DmaFault, DmaSpace};
-
-/// Host memory that stays valid for as long as its list or slice does.
-#[derive(Clone, Copy, Debug)]
-struct Span {
-    host: usize,
-    len: usize,
-}
-
-impl Span {
-    fn of(bytes: &[u8]) -> Self {
-        Self {
-            host: bytes.as_ptr().expose_provenance(),
-            len: bytes.len(),
-        }
-    }
-
-    fn skip(&mut self, len: usize) {
-        self.host += len;
-        self.len -= len;
-    }
-}
 
 /// Ranges of one guest's RAM, in order. A list that is reused does not allocate.
 #[derive(Clone, Debug, Default)]
@@ -83,59 +60,35 @@ impl ScatterList {
         Ok(())
     }
 
-    /// Appends a range as one more piece, or not at all.
-    #[inline(always)]
-    pub fn push_piece(&mut self, address: u64, len: usize, access: Access) -> Option<()> {
-        let host = self
-            .space
-            .in_one_piece(address, len, access)
-            .filter(|_| len > 0)?;
-        self.spans.push(Span { host, len });
-        self.len += len;
-        Some(())
-    }
-
-    #[inline(always)]
-    pub fn pieces(&self) -> usize {
-        self.spans.len()
-    }
-
-    /// Copies piece number `piece` to `address` in `space`, if that too is one piece.
-    #[inline(always)]
-    pub fn copy_piece(&self, piece: usize, space: &DmaSpace, address: u64) -> Option<()> {
-        let from = self.spans.get(piece)?;
-        let to = space.in_one_piece(address, from.len, Access::Write)?;
-        // SAFETY: `self` and `space` keep both sides mapped, and no span is empty.
-        unsafe { copy_last(from.host, to, from.len) };
-        Some(())
-    }
-
-    /// Fills `bytes` from `skip` bytes into `prefix` followed by this list, as far as they go.
-    pub fn read(&self, prefix: &[u8], skip: usize, bytes: &mut [u8]) {
-        let to = Span {
-            host: bytes.as_mut_ptr().expose_provenance(),
-            len: bytes.len(),
-        };
-        // SAFETY: `self.space` keeps the spans mapped, and `bytes` is ours to write.
-        unsafe { copy(&[to], to.len, prefix, self, skip) }
-    }
-
-    /// Fills this list from `skip` bytes into `prefix` followed by `source`, as far as they go.
-    #[inline(always)]
-    pub fn fill(&self, prefix: &[u8], source: &ScatterList, skip: usize) {
-        match (&self.spans[..], &source.spans[..], prefix.len() + skip) {
-            // SAFETY: each list keeps its spans mapped, guest RAM is writable, and no span is empty.
-            ([to], [from], 0) => unsafe { copy_last(from.host, to.host, from.len.min(to.len)) },
-            // SAFETY: likewise.
-            _ => unsafe { copy(&self.spans, self.len, prefix, source, skip) },
+    /// Keeps the first `len` bytes, or all.
+    pub fn truncate(&mut self, len: usize) {
+        while self.len > len
+            && let Some(last) = self.spans.last_mut()
+        {
+            let cut = last.len.min(self.len - len);
+            (last.len, self.len) = (last.len - cut, self.len - cut);
+            self.spans.pop_if(|last| last.len == 0);
         }
+    }
+
+    /// Reads `prefix`, and then this list.
+    #[inline(always)]
+    pub fn reader<'a>(&'a self, prefix: &'a [u8]) -> Reader<'a> {
+        // SAFETY: both are borrowed for as long, and `self.space` keeps the spans mapped.
+        unsafe { Reader::new(Span::of(prefix), &self.spans) }
+    }
+
+    /// Fills this list, as far as `source` goes.
+    #[inline(always)]
+    pub fn fill(&self, source: &mut Reader) {
+        // SAFETY: `self.space` keeps the spans mapped, and guest RAM is writable.
+        unsafe { source.copy(&self.spans) }
     }
 
     /// Writes `bytes` to the start of this list, as far as they go.
     pub fn write(&self, bytes: &[u8]) {
-        let len = self.len.min(bytes.len());
-        // SAFETY: as in `fill`. With `len` capped, `self` is never read as a source.
-        unsafe { copy(&self.spans, len, bytes, self, 0) }
+        // SAFETY: `bytes` outlives the reader.
+        self.fill(&mut unsafe { Reader::new(Span::of(bytes), &[]) });
     }
 }
 
@@ -145,62 +98,6 @@ fn append(spans: &mut Vec<Span>, total: &mut usize, span: Span) {
     match spans.last_mut() {
         Some(last) if last.host + last.len == span.host => last.len += span.len,
         _ => spans.push(span),
-    }
-}
-
-/// Copies up to `len` bytes into `targets`. The two sides may overlap.
-///
-/// # Safety
-/// `targets` must be writable, and hold at least `len` bytes.
-#[inline(never)]
-unsafe fn copy(targets: &[Span], len: usize, prefix: &[u8], source: &ScatterList, mut skip: usize) {
-    let mut left = len.min((prefix.len() + source.len).saturating_sub(skip));
-    let mut sources = source.spans.iter();
-    let mut from = Span::of(prefix);
-    for &(mut to) in targets {
-        while to.len > 0 && left > 0 {
-            while skip >= from.len {
-                skip -= from.len;
-                let Some(&next) = sources.next() else { return };
-                from = next;
-            }
-            from.skip(std::mem::take(&mut skip));
-            let len = to.len.min(from.len).min(left);
-            left -= len;
-            // SAFETY: `len` is at least 1 and within both spans.
-            unsafe {
-                match left {
-                    0 => copy_last(from.host, to.host, len),
-                    _ => copy_bytes(from.host, to.host, len),
-                }
-            }
-            from.skip(len);
-            to.skip(len);
-        }
-    }
-}
-
-/// # Safety
-/// `len` bytes must be readable at `from`, and writable at `to`.
-#[inline(always)]
-unsafe fn copy_bytes(from: usize, to: usize, len: usize) {
-    let from = ptr::with_exposed_provenance::<u8>(from);
-    // SAFETY: the caller's promise.
-    unsafe { ptr::copy(from, ptr::with_exposed_provenance_mut(to), len) }
-}
-
-/// Writes the last byte last: programs poll it, and memmove promises no order.
-///
-/// # Safety
-/// As for [`copy_bytes`], and `len` must not be 0.
-#[inline(always)]
-unsafe fn copy_last(from: usize, to: usize, len: usize) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let last = ptr::with_exposed_provenance::<u8>(from + len - 1).read_volatile();
-        copy_bytes(from, to, len - 1);
-        fence(Ordering::Release);
-        ptr::with_exposed_provenance_mut::<u8>(to + len - 1).write_volatile(last);
     }
 }
 
@@ -255,7 +152,9 @@ mod tests {
                         .collect::<Vec<_>>(),
                 )
             };
-            list(&to).fill(&prefix, &list(&from), skip);
+            let mut source = list(&[&from[..], &[(0x700, 9)]].concat());
+            source.truncate(source.len() - 9);
+            list(&to).fill(source.reader(&prefix).skip(skip));
             assert_eq!(space.read_obj::<[u8; 0x1000]>(0).unwrap()[..], ram);
         }
     }
@@ -264,7 +163,7 @@ mod tests {
     fn source_and_target_may_overlap() {
         let space = DmaSpace::anonymous(0x1000).unwrap();
         space.write(0, &[1, 2, 3, 4]).unwrap();
-        list(&space, &[(1, 4)]).fill(&[], &list(&space, &[(0, 4)]), 0);
+        list(&space, &[(1, 4)]).fill(&mut list(&space, &[(0, 4)]).reader(&[]));
         assert_eq!(space.read_obj(0), Ok([1u8, 1, 2, 3, 4]));
     }
 }

@@ -122,10 +122,11 @@ impl DmaSpace {
     /// The host address of a range that lies in one piece.
     #[inline(always)]
     pub(super) fn in_one_piece(&self, address: u64, len: usize, access: Access) -> Option<usize> {
-        self.in_main(address, len).or_else(|| {
-            let (host, room) = self.locate(address, access)?;
-            (room >= len).then_some(host)
-        })
+        if let Some(host) = self.in_main(address, len) {
+            return Some(host);
+        }
+        let (host, room) = self.locate(address, access)?;
+        (room >= len).then_some(host)
     }
 
     /// The fault of an access that failed at `at`.

@@ -8,15 +8,23 @@ pub fn split(runs: Vec<Packet>) -> Vec<Packet> {
 }
 
 impl Host {
-    /// Runs the card's timers, and takes all that it has to send.
+    /// Runs the card's timers, and takes all that it has to send, with each batch cut into its writes.
     pub fn take_packets(&self) -> Vec<Packet> {
+        let messages = |run: Packet| {
+            let each = run.packets_each();
+            (0..run.messages()).map(move |number| run.part(number * each..(number + 1) * each))
+        };
+        self.take_runs().into_iter().flat_map(messages).collect()
+    }
+
+    pub fn take_runs(&self) -> Vec<Packet> {
         let (mut packet, mut budget) = (Packet::default(), u32::MAX);
         self.card(|card| {
             card.run_timers();
             let next = || {
                 card.transmit(&mut budget, &mut packet)
                     .or_else(|| card.acknowledge(&mut packet))?;
-                Some(packet.part(0..packet.count()))
+                Some(packet.detached())
             };
             std::iter::from_fn(next).collect()
         })

@@ -90,8 +90,8 @@ impl Fabric {
     }
 
     /// Gives the next node name, after the cards' own, to a guest that has this VF.
-    pub fn add_vf_guest(&mut self, card: usize, vf: Function) {
-        self.vf_guests.push((card, vf));
+    pub fn add_vf_guest(&mut self, card: usize, _vf: Function) {
+        self.vf_guests.push(card);
     }
 
     /// The number of the card that has this name.
@@ -110,7 +110,7 @@ impl Fabric {
             .parse()
             .ok()
             .and_then(|node: usize| match node.checked_sub(self.cards.len()) {
-                Some(guest) => self.vf_guests.get(guest).map(|&(card, _)| card),
+                Some(guest) => self.vf_guests.get(guest).copied(),
                 None => Some(node),
             });
         let guid = lower

@@ -50,6 +50,10 @@ impl Wire {
             .min()
     }
 
+    pub fn is_clear(&self) -> bool {
+        self.taps.is_empty() && !self.hooks.wants(Kind::Packet)
+    }
+
     #[inline]
     fn wants(&self, packet: &Packet) -> bool {
         self.hooks.wants(Kind::of(packet))

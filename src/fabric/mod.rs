@@ -22,8 +22,8 @@ use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 
+use crate::hca::Hca;
 use crate::hca::port::Node;
-use crate::hca::{Function, Hca};
 use crate::packet::Packet;
 pub use build::FabricError;
 use cables::{Cables, Device, End};
@@ -42,6 +42,8 @@ use uplink::Uplink;
 const CARD_BUDGET: u32 = 128;
 /// For a packet that goes round a loop.
 const HOPS_PER_UNIT: u32 = 2;
+/// How long the built-in SM's timers wait for the subnet to be quiet.
+const OVERDUE: Duration = Duration::from_secs(1);
 const ROUNDS_PER_TURN: usize = 2;
 
 /// A subnet. It does no I/O and has no clock of its own.
@@ -55,8 +57,8 @@ pub struct Fabric {
     uplink: Uplink,
     /// Both ends of each cable that is out.
     pulled: FxHashSet<End>,
-    /// The card and the VF of each node that comes after the cards' own.
-    vf_guests: Vec<(usize, Function)>,
+    /// The card of each node that comes after the cards' own.
+    vf_guests: Vec<usize>,
     /// The built-in SM, and the switch that holds it.
     manager: Option<(Box<SubnetManager>, usize)>,
     /// Modelled nodes that may have work now, and those with a trap to send later.
@@ -96,10 +98,10 @@ impl Fabric {
     /// Tells the time and does one bounded turn of work. Returns whether more is ready now.
     pub fn advance(&mut self, now: Duration) -> bool {
         self.set_time(now);
+        let is_wire_clear = self.wire.is_clear();
         for node in 0..self.cards.len() {
             self.cards[node].set_time(self.now);
-            // What commands cost is no sender's debt.
-            self.cards[node].take_bill();
+            self.cards[node].start_turn(is_wire_clear);
             self.train_requested(Device::Card(node));
         }
         let mut packet = self.packet.take().unwrap_or_default();
@@ -180,9 +182,12 @@ impl Fabric {
             self.traps.pop_first();
             self.stir(index);
         }
-        // While modelled nodes have work, a response may be on its way.
+        // While modelled nodes have work, a response may be on its way. But a flood never ends.
         if let Some((manager, home)) = &mut self.manager
-            && self.stirred.is_empty()
+            && (self.stirred.is_empty()
+                || manager
+                    .next_deadline()
+                    .is_some_and(|due| due + OVERDUE <= self.now))
             && manager.expire(self.now)
         {
             let home = *home;

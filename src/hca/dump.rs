@@ -56,7 +56,7 @@ impl Hca {
         match what {
             Dump::Qp => self.dump_qps(),
             Dump::Cq => {
-                let cqs = self.res.cqs.sorted().into_iter();
+                let cqs = self.res.cqs.iter();
                 cqs.map(|(cqn, cq)| cq.dump(cqn)).collect()
             }
             Dump::Objects => self
@@ -138,6 +138,6 @@ impl Hca {
                 "function": qp.owner.0,
             })
         };
-        self.qps.sorted().map(row).collect()
+        self.qps.iter().map(row).collect()
     }
 }

@@ -40,6 +40,8 @@ pub(super) struct Schedule {
     pub unbilled: u32,
     /// What the card has spent beyond its budgets.
     pub debt: u32,
+    /// No hook or tap looks at packets.
+    pub is_wire_clear: bool,
 }
 
 impl Schedule {

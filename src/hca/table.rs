@@ -69,10 +69,6 @@ impl<T> Table<T> {
         self.iter_from(0)
     }
 
-    pub fn sorted(&self) -> Vec<(u32, &T)> {
-        self.iter().collect()
-    }
-
     /// The object that a command names.
     pub fn named(&mut self, index: u32) -> Result<&mut T, Status> {
         self.check_index(index)?;

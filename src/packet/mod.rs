@@ -17,8 +17,8 @@ use crate::ib::{Bth, Deth, QP1_QKEY, Reth, Trailer, VL15};
 /// In a run, the PSN and `first` describe the first packet, and `last`,
 /// `solicited` and the trailer describe the last.
 ///
-/// Within a fabric there are also batches: runs in which each packet is a whole RDMA write, and
-/// all are of one length.
+/// Within a fabric there are also batches: runs of several whole RDMA writes of one length.
+/// There the headers are those of the first write.
 #[derive(Clone, Debug, Default)]
 pub struct Packet {
     pub headers: Headers,
@@ -91,32 +91,30 @@ impl Packet {
             mtu: self.mtu,
             payload: Payload::default(),
         };
-        let (headers, each) = (&mut part.headers, self.largest_payload());
-        let (start, end) = (
-            packets.start * each,
-            self.payload.len().min(packets.end * each),
-        );
+        // In a batch, the packets must be those of one write.
+        let (each, len) = (self.packets_each(), self.len_each());
+        let (number, first) = (packets.start / each, packets.start % each);
+        let end = packets.end - number * each;
+        assert!(end <= each);
+        let headers = &mut part.headers;
+        if let Some(&reth) = self.payload.writes.get(number as usize) {
+            headers.reth = reth;
+        }
+        let (start, mut stop) = (first * self.mtu.bytes(), len);
+        if end < each {
+            stop = end * self.mtu.bytes();
+            (headers.bth.last, headers.bth.solicited) = (false, false);
+            headers.trailer = Trailer::None;
+        }
         headers.bth.psn = headers.bth.psn + packets.start;
-        if self.is_batch() {
-            let writes = &self.payload.writes[packets.start as usize..packets.end as usize];
-            headers.reth = writes[0];
-            if writes.len() > 1 {
-                part.payload.writes = writes.to_vec();
-            }
-        } else {
-            if packets.end < self.count() {
-                (headers.bth.last, headers.bth.solicited) = (false, false);
-                headers.trailer = Trailer::None;
-            }
-            headers.bth.first &= packets.start == 0;
-            // Only a message's first packet has a RETH.
-            if !headers.bth.first {
-                headers.reth = Reth::default();
-            }
+        headers.bth.first &= first == 0;
+        // Only a message's first packet has a RETH.
+        if !headers.bth.first {
+            headers.reth = Reth::default();
         }
         let bytes = part.payload.make_owned();
-        bytes.resize((end - start) as usize, 0);
-        self.payload.read(start, bytes);
+        bytes.resize((stop - start) as usize, 0);
+        self.payload.read(number * len + start, bytes);
         part
     }
 
@@ -132,16 +130,33 @@ impl Packet {
         !self.payload.writes.is_empty()
     }
 
+    /// How many messages this has packets of.
+    #[inline(always)]
+    pub(crate) fn messages(&self) -> u32 {
+        u32::try_from(self.payload.writes.len().max(1)).unwrap_or(u32::MAX)
+    }
+
+    /// How many bytes it has of each message.
+    #[inline(always)]
+    fn len_each(&self) -> u32 {
+        match self.is_batch() {
+            true => self.headers.reth.len,
+            false => self.payload.len(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn packets_each(&self) -> u32 {
+        match self.headers.is_plain_frame() {
+            true => 1,
+            false => self.mtu.packets(self.len_each()),
+        }
+    }
+
     /// How many packets this stands for. A plain frame is one, however long.
     #[inline(always)]
     pub fn count(&self) -> u32 {
-        match self.headers.is_plain_frame() {
-            true => 1,
-            false if self.is_batch() => {
-                u32::try_from(self.payload.writes.len()).unwrap_or(u32::MAX)
-            }
-            false => self.mtu.packets(self.payload.len()),
-        }
+        self.messages() * self.packets_each()
     }
 
     /// The payload of the largest of those packets.
@@ -149,18 +164,18 @@ impl Packet {
     pub fn largest_payload(&self) -> u32 {
         match self.headers.is_plain_frame() {
             true => self.payload.len(),
-            false if self.is_batch() => self.headers.reth.len,
-            false => self.payload.len().min(self.mtu.bytes()),
+            false => self.len_each().min(self.mtu.bytes()),
         }
     }
 
     /// Whether every packet is as long as `mtu` demands: full, unless it ends a message.
     #[inline(always)]
     pub fn is_cut_for(&self, mtu: Mtu) -> bool {
+        let (packets, len) = (self.packets_each(), self.len_each());
         match self.headers.bth.last {
-            true if self.is_batch() || self.count() == 1 => self.largest_payload() <= mtu.bytes(),
+            true if packets == 1 => len <= mtu.bytes(),
             true => self.mtu == mtu,
-            false => self.mtu == mtu && self.payload.len() == self.count() * mtu.bytes(),
+            false => self.mtu == mtu && len == packets * mtu.bytes(),
         }
     }
 
@@ -177,11 +192,8 @@ impl Packet {
 
     #[inline(always)]
     fn transport_bytes(&self) -> u32 {
-        let (messages, packets, len) = match self.is_batch() {
-            true => (self.count(), 1, self.largest_payload()),
-            false => (1, self.count(), self.payload.len()),
-        };
-        messages * (self.headers.transport_bytes(packets) + len.next_multiple_of(4))
+        let headers = self.headers.transport_bytes(self.packets_each());
+        self.messages() * (headers + self.len_each().next_multiple_of(4))
     }
 
     /// What a UD receiver sees of a single packet's GRH. In RoCE v2 that is the IPv6 header,

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::dma::{DmaSpace, ScatterList};
+use crate::dma::{DmaSpace, Reader, ScatterList};
 use crate::ib::Reth;
 
 /// Bytes of its own (inline data, or what the card has edited), then bytes
@@ -57,10 +57,9 @@ impl Payload {
         &mut self.borrowed
     }
 
-    /// The bytes, if they are just so many pieces of the sender's RAM.
     #[inline(always)]
-    pub(crate) fn in_pieces(&self, count: usize) -> Option<&ScatterList> {
-        (self.owned.is_empty() && self.borrowed.pieces() == count).then_some(&self.borrowed)
+    pub(crate) fn reader(&self) -> Reader<'_> {
+        self.borrowed.reader(&self.owned)
     }
 
     /// Copies what is borrowed, so that it can be edited or kept.
@@ -76,7 +75,7 @@ impl Payload {
         let more = len.saturating_sub(start).min(self.borrowed.len());
         if more > 0 {
             self.owned.resize(start + more, 0);
-            self.borrowed.read(&[], 0, &mut self.owned[start..]);
+            self.borrowed.reader(&[]).read(&mut self.owned[start..]);
             self.borrowed.drop_first(more);
         }
         &mut self.owned
@@ -84,7 +83,7 @@ impl Payload {
 
     /// Fills `bytes` from `skip` on, as far as the payload goes.
     pub fn read(&self, skip: u32, bytes: &mut [u8]) {
-        self.borrowed.read(&self.owned, skip as usize, bytes);
+        self.reader().skip(skip as usize).read(bytes);
     }
 
     /// Shows a range of the payload in pieces, for a checksum. Guest RAM may change, so it is never a slice.
@@ -100,6 +99,6 @@ impl Payload {
     /// The one copy: fills `target` from `skip` on, the last byte last.
     #[inline(always)]
     pub(crate) fn deliver(&self, skip: u32, target: &ScatterList) {
-        target.fill(&self.owned, &self.borrowed, skip as usize);
+        target.fill(self.reader().skip(skip as usize));
     }
 }

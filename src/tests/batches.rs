@@ -1,4 +1,4 @@
-//! Small writes that travel as one packet object must act just as they do one by one.
+//! Writes that travel as one packet object must act just as they do one by one.
 
 use fastrand::Rng;
 
@@ -33,7 +33,7 @@ fn post_writes(seed: u64, is_watched: bool, bad: u32) -> (Rig, Qp, Qp, Mr) {
     // The last page goes on past the region's end.
     let [from, to] = [&a, &b].map(|qp| Mr::new(&qp.host, SPAN.into(), unchanged));
     from.write(0, &pattern(seed, SPAN));
-    let len = [1, 8, 61, 1024][rng.usize(..4)];
+    let len = [1, 61, 1024, 2049, 9001][usize::try_from(seed % 5).unwrap()];
     for number in 0..WRITES {
         let len = if rng.u8(..30) == 0 { len + 1 } else { len };
         let last = u64::from(SPAN - len);
@@ -69,7 +69,7 @@ fn a_batch_is_the_same_packets_on_the_wire() {
     for seed in 0..8 {
         let [batched, single] = [false, true].map(|is_watched| {
             let (_, a, ..) = post_writes(seed, is_watched, WRITES);
-            a.host.take_packets()
+            a.host.take_runs()
         });
         assert!(batched.len() < single.len() * 3 / 4, "seed {seed}");
         let bytes = |runs: &[Packet]| runs.iter().map(Packet::wire_bytes).sum::<u32>();
@@ -80,7 +80,7 @@ fn a_batch_is_the_same_packets_on_the_wire() {
 
 #[test]
 fn a_batch_has_the_same_effect_up_to_the_same_error() {
-    for (seed, bad) in (0..24).zip([WRITES, 57, 2].into_iter().cycle()) {
+    for (seed, bad) in (0..60).zip([WRITES, 57, 2].into_iter().cycle()) {
         let [batched, single] = [false, true].map(|is_watched| {
             let (rig, mut a, b, target) = post_writes(seed, is_watched, bad);
             rig.run();
@@ -101,7 +101,7 @@ fn a_batch_has_the_same_effect_up_to_the_same_error() {
 #[test]
 fn ports_count_each_write_of_a_batch() {
     let [batched, single] = [false, true].map(|is_watched| {
-        let (rig, _, b, _) = post_writes(1, is_watched, WRITES);
+        let (rig, _, b, _) = post_writes(3, is_watched, WRITES);
         rig.run();
         let rows = b.host.card(|card| card.dump(Dump::Counters));
         ["rcv_packets", "rcv_bytes"].map(|name| rows[0][name].as_u64().unwrap())
@@ -114,10 +114,10 @@ fn writes_of_a_batch_that_have_come_before_are_not_executed_again() {
     let (_, mut a, b) = pair(ServiceType::Rc, &unchanged);
     a.mr.write(0, b"abcd");
     (0..4).for_each(|at| a.post(Wr::write(a.mr.sge(at, 1), b.mr.sge(at, 0))));
-    let [batch] = &a.host.take_packets()[..] else {
+    let [batch] = &a.host.take_runs()[..] else {
         panic!("not one batch")
     };
-    b.host.give_packets([&batch.part(0..2)]);
+    b.host.give_packets(&[batch.part(0..1), batch.part(1..2)]);
     b.mr.write(0, b"XY");
     b.host.give_packets([batch]);
     a.host.give_packets(&b.host.take_packets());

@@ -51,7 +51,7 @@ impl QpTable {
             .filter(|qp| qp.qpn == qpn)
     }
 
-    pub fn sorted(&self) -> impl Iterator<Item = &Qp> {
+    pub fn iter(&self) -> impl Iterator<Item = &Qp> {
         self.qps.iter().map(|(_, qp)| qp)
     }
 
@@ -61,7 +61,7 @@ impl QpTable {
 
     pub fn user_of(&self, used: Used) -> Option<u32> {
         self.users.get(&used)?;
-        self.sorted()
+        self.iter()
             .find(|qp| qp.uses().any(|own| own == used))
             .map(|qp| qp.qpn)
     }
@@ -69,11 +69,7 @@ impl QpTable {
     /// Puts a function's QPs in error, with no queues to flush.
     pub fn stop_all(&mut self, owner: Function, res: &mut Resources) {
         res.schedule.ready.remove_all(owner);
-        for qpn in Vec::from_iter(
-            self.sorted()
-                .filter(|qp| qp.owner == owner)
-                .map(|qp| qp.qpn),
-        ) {
+        for qpn in Vec::from_iter(self.iter().filter(|qp| qp.owner == owner).map(|qp| qp.qpn)) {
             if let Some(qp) = self.get_mut(qpn) {
                 let context = qp.context.with(QpContext::STATE, QpState::Error);
                 std::mem::replace(

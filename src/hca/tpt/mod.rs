@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::num::NonZeroU64;
 
 use super::abi::{MptEntry, MptStatus};
+use super::icm::PAGE_SIZE;
 use super::memory::Memory;
 use super::signals::Signals;
 use super::table::{Numbers, Table};
@@ -264,7 +265,7 @@ impl Tpt {
         })
     }
 
-    /// The DMA address of a range, if it is allowed and lies in one page. `last` saves the
+    /// The DMA address of a range, if it is allowed, small and in one page. `last` saves the
     /// look-up for the next range. It holds only for this `access`, and until the step ends.
     #[inline(always)]
     pub fn locate(
@@ -274,10 +275,10 @@ impl Tpt {
         range: &Range,
         last: &mut Reach,
     ) -> Option<u64> {
-        last.locate(range).or_else(|| {
+        if last.locate(range).is_none() && range.len <= PAGE_SIZE {
             *last = self.reach(memory, access, range)?;
-            last.locate(range)
-        })
+        }
+        last.locate(range)
     }
 
     /// Appends an allowed range to `list`.

@@ -1,10 +1,9 @@
-//! Small RDMA writes that follow each other, as one packet object.
+//! RDMA writes of one length that follow each other, as one packet object.
 //!
 //! A batch is a run like any other: it has a range of PSNs, and can be cut anywhere. What its
 //! writes share is addressed, routed and checked once. Anything unusual ends it, and is left to
 //! the next step.
 
-use super::RUN_BYTES;
 use super::execute::{Refusal, aim_write, require};
 use super::requester::{MAX_OUTSTANDING, Outstanding};
 use crate::dma::Access;
@@ -20,7 +19,7 @@ use crate::packet::{Packet, Payload};
 const SEGMENTS: u8 = 3;
 
 impl Qp {
-    /// Adds the writes that are posted behind the one in `packet`, which has just been sent whole.
+    /// Adds the writes that are posted behind the one in `packet`, if that is whole.
     #[inline(never)]
     pub(super) fn batch_writes(&mut self, res: &mut Resources, packet: &mut Packet) {
         let (first, requester) = (packet.headers.reth, &self.requester);
@@ -29,7 +28,8 @@ impl Qp {
             || requester.cursor < requester.outstanding.len()
             || requester.free_psn - requester.unacked_psn > Psn::WINDOW / 2
             || packet.headers.bth.solicited
-            || packet.payload.in_pieces(1).is_none()
+            || !(packet.headers.bth.first && packet.headers.bth.last)
+            || first.len == 0
             || res.hooks.wants(Kind::Wqe)
         {
             return;
@@ -39,7 +39,8 @@ impl Qp {
         };
         // A WQE that has overrun the queue is reported as it starts.
         let free_slots = (sq.size()).saturating_sub(requester.head.wrapping_sub(oldest.index));
-        let most = (free_slots / sq.slots(16 * u32::from(SEGMENTS))).min(RUN_BYTES / first.len - 1);
+        let most = (free_slots / sq.slots(16 * u32::from(SEGMENTS)))
+            .min(self.run_bytes(res) / first.len - 1);
         let most = (most as usize).min(MAX_OUTSTANDING - requester.outstanding.len());
 
         let (who, mut reach, payload) = (self.accessor(), Reach::default(), &mut packet.payload);
@@ -56,7 +57,7 @@ impl Qp {
         }
     }
 
-    /// Starts the WQE at the head, if it is a plain write of `len` bytes from one page.
+    /// Starts the WQE at the head, if it is a plain write of `len` bytes.
     #[inline(always)]
     fn add_write(
         &mut self,
@@ -84,14 +85,25 @@ impl Qp {
             address: data.get(DataSegment::ADDRESS),
             len: len.into(),
         };
-        let dma = (res.tpt).locate(&res.memory, (who, Right::LocalRead), &source, reach)?;
-        (payload.borrowed()).push_piece(dma, len as usize, Access::Read)?;
+        let (access, list) = ((who, Right::LocalRead), payload.borrowed());
+        let before = list.len();
+        let is_added = match res.tpt.locate(&res.memory, access, &source, reach) {
+            Some(dma) => list.push(dma, len as usize, Access::Read).is_ok(),
+            None => res
+                .tpt
+                .translate(&res.memory, access, &source, list)
+                .is_ok(),
+        };
+        if !is_added {
+            list.truncate(before);
+            return None;
+        }
         payload.writes.push(Reth { len, ..reth });
         let index = self.consume(&control);
         self.requester.push(Outstanding {
             index,
             first_psn: self.requester.free_psn,
-            packets: 1,
+            packets: self.mtu().packets(len),
             len,
             opcode: WqeOpcode::Write,
             signalled: control.get(C::SIGNALLED),
@@ -100,7 +112,7 @@ impl Qp {
         Some(())
     }
 
-    /// Executes a batch, less the `seen` writes at its start that have come before.
+    /// Executes a batch, less the `seen` packets at its start that have come before.
     #[inline(never)]
     pub(super) fn execute_batch(
         &mut self,
@@ -108,22 +120,23 @@ impl Qp {
         packet: &Packet,
         seen: u32,
     ) -> Result<(), Refusal> {
-        let (payload, len) = (&packet.payload, packet.largest_payload());
-        require(self.responder.message.is_none() && len <= 1 << res.limits.log_max_message)?;
-        require(self.context.get(QpContext::REMOTE_WRITE))?;
+        let (len, packets) = (packet.headers.reth.len, packet.packets_each());
+        require(self.responder.message.is_none() && seen.is_multiple_of(packets))?;
+        require(
+            self.context.get(QpContext::REMOTE_WRITE) && len <= 1 << res.limits.log_max_message,
+        )?;
         let (who, mut reach) = (self.accessor(), Reach::default());
-        let pieces = payload.in_pieces(payload.writes.len());
-        for (number, reth) in (seen..).zip(&payload.writes[seen as usize..]) {
+        let (mut source, done) = (packet.payload.reader(), (seen / packets) as usize);
+        source.skip(done * len as usize);
+        for reth in &packet.payload.writes[done..] {
             let access = (&who, Right::RemoteWrite);
             let dma = (res.tpt).locate(&res.memory, access, &reth.into(), &mut reach);
-            let copied = pieces.zip(dma).and_then(|(pieces, dma)| {
-                pieces.copy_piece(number as usize, res.memory.space(who.owner), dma)
-            });
-            if copied.is_none() {
+            let space = res.memory.space(who.owner);
+            if dma.is_none_or(|dma| source.copy_piece(space, dma, len as usize).is_none()) {
                 aim_write(res, &who, reth, 0, len)?;
-                payload.deliver(number * len, &res.target);
+                res.target.fill(&mut source);
             }
-            self.responder.expected_psn = self.responder.expected_psn + 1;
+            self.responder.expected_psn = self.responder.expected_psn + packets;
             self.responder.msn = self.responder.msn.wrapping_add(1);
         }
         Ok(())

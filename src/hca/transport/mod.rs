@@ -22,14 +22,15 @@ pub(super) use requester::Requester;
 pub(super) use responder::Responder;
 pub(super) use wqe_buffer::WqeBuffer;
 
-/// The most payload in one run. It bounds the work of one step, and is a multiple of every MTU.
-const RUN_BYTES: u32 = 256 << 10;
-
 /// Work is counted in units of copying 4 KiB. Placing a packet takes about two more, or one for
 /// each write of a batch.
 #[inline(always)]
 pub(super) fn cost(packet: &crate::packet::Packet) -> u32 {
-    let placing = if packet.is_batch() { packet.count() } else { 2 };
+    let placing = if packet.is_batch() {
+        packet.messages()
+    } else {
+        2
+    };
     placing + packet.payload.len() / 4096
 }
 

@@ -8,6 +8,16 @@ use crate::ib::{Bth, Gid, Grh, Headers, Layout, Lrh, Operation, Psn};
 use crate::packet::Packet;
 
 impl Qp {
+    /// The most payload in one run: a multiple of every MTU. It bounds the work of one step, so it
+    /// is less where hooks, a capture or Ethernet may take a run apart.
+    #[inline(always)]
+    pub(super) fn run_bytes(&self, res: &Resources) -> u32 {
+        match res.schedule.is_wire_clear && res.eth[self.port()].link == Link::Ib {
+            true => 1 << 20,
+            false => 256 << 10,
+        }
+    }
+
     /// Sets the headers for a whole message to the peer.
     #[inline(always)]
     pub(super) fn address(

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::wqe::{LocalWork, SendWqe, Work};
-use super::{RUN_BYTES, SENT, Step};
+use super::{SENT, Step};
 use crate::hca::Violation;
 use crate::hca::abi::{ControlSegment, Cqe, EventType, QpContext, QpState, Syndrome, WqeOpcode};
 use crate::hca::hook::Kind;
@@ -299,7 +299,7 @@ impl Qp {
         };
         self.requester.send_psn = self.requester.send_psn + packets;
         self.requester.cursor += usize::from(done + packets == entry.packets);
-        if (entry.opcode, entry.packets) == (WqeOpcode::Write, 1) {
+        if entry.opcode == WqeOpcode::Write {
             self.batch_writes(res, packet);
         }
         if self.transport().is_reliable() && !self.timer.is_running() {
@@ -319,6 +319,7 @@ impl Qp {
     ) -> Result<(), Syndrome> {
         let offset = done * self.mtu().bytes();
         let left = wqe.len - offset;
+        let len = left.min(self.run_bytes(res));
         self.address(res, operation, self.requester.send_psn, packet);
         let headers = &mut packet.headers;
         // A read that is sent again asks only for what is missing.
@@ -328,17 +329,12 @@ impl Qp {
         if wqe.awaits_data() {
             return Ok(());
         }
-        (headers.bth.first, headers.bth.last) = (done == 0, left <= RUN_BYTES);
+        (headers.bth.first, headers.bth.last) = (done == 0, len == left);
         if headers.bth.last {
             headers.bth.solicited = wqe.control.get(ControlSegment::SOLICITED);
             headers.trailer = wqe.trailer;
         }
-        res.gather(
-            &self.accessor(),
-            offset,
-            left.min(RUN_BYTES),
-            &mut packet.payload,
-        )
+        res.gather(&self.accessor(), offset, len, &mut packet.payload)
     }
 
     #[inline(never)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::execute::{Message, Refusal};
 use super::receive::Receive;
-use super::{RUN_BYTES, SENT, Step};
+use super::{SENT, Step};
 use crate::hca::abi::{EventType, QpContext, QpState, Syndrome};
 use crate::hca::counters::Diagnostic;
 use crate::hca::qp::Qp;
@@ -251,7 +251,7 @@ impl Qp {
                 return SENT;
             }
         };
-        let len = rest.len.min(RUN_BYTES);
+        let len = rest.len.min(self.run_bytes(res));
         let range = Range {
             key: rest.rkey,
             address: rest.address,

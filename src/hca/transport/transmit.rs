@@ -44,6 +44,12 @@ impl Hca {
         !is_paused && !self.res.schedule.ready.is_empty() || !self.res.schedule.acks.is_empty()
     }
 
+    pub(crate) fn start_turn(&mut self, is_wire_clear: bool) {
+        self.res.schedule.is_wire_clear = is_wire_clear;
+        // What commands have cost is no sender's debt.
+        self.take_bill();
+    }
+
     /// What is left of `budget` once the card's debt is paid.
     #[inline]
     pub(crate) fn allowance(&mut self, budget: u32) -> u32 {
