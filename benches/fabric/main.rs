@@ -27,17 +27,22 @@ fn main() {
 fn bandwidth() {
     let guests = Guests::boot();
     // With -e the receiver sleeps. Else both guests poll, and the engine has no core.
-    for program in ["ib_write_bw", "ib_read_bw", "ib_send_bw -e"] {
-        let pairs = sample(|| {
-            let own = guests.bandwidth(Device::Card, program, MIB);
-            [own, memcpy(MIB, 8000)]
-        });
-        compare(
-            &format!("{program}, 1 MiB"),
-            "GB/s",
-            "memcpy",
-            pairs.into_iter(),
-        );
+    for pages in ["", " --use_hugepages"] {
+        for program in ["ib_write_bw", "ib_read_bw", "ib_send_bw -e"] {
+            let command = format!("{program}{pages}");
+            let pairs = sample(|| {
+                [
+                    guests.bandwidth(Device::Card, &command, MIB),
+                    memcpy(MIB, 8000),
+                ]
+            });
+            compare(
+                &format!("{command}, 1 MiB"),
+                "GB/s",
+                "memcpy",
+                pairs.into_iter(),
+            );
+        }
     }
     let pairs = sample(|| Device::BOTH.map(|it| guests.bandwidth(it, "ib_write_bw", 1 << 16)));
     compare(

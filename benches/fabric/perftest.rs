@@ -29,7 +29,8 @@ impl Guests {
         for node in 0..2 {
             cluster.run(
                 node,
-                "ip link set eth0 mtu 9000
+                "echo 8 >/proc/sys/vm/nr_hugepages
+                ip link set eth0 mtu 9000
                 modprobe rdma_rxe
                 rdma link add rxe0 type rxe netdev eth0",
             );
@@ -43,8 +44,8 @@ impl Guests {
 
     /// GB/s.
     pub fn bandwidth(&self, device: Device, program: &str, size: u32) -> f64 {
-        let (bytes, most) = device.choose((8_u64 << 30, 400_000), (32 << 20, 4000));
-        let count = (bytes / u64::from(size)).min(most);
+        let (bytes, most) = device.choose((8_u64 << 30, 400_000), (8 << 20, 1000));
+        let count = (bytes / u64::from(size)).clamp(5, most);
         let options = format!("--size={size} --iters={count} --noPeak");
         self.figure(
             device,

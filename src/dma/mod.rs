@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 mod iommu;
+mod pages;
 mod reader;
 mod scatter;
 mod space;

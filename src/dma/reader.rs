@@ -3,7 +3,7 @@
 use std::ptr;
 use std::sync::atomic::{Ordering, fence};
 
-use super::{Access, DmaSpace};
+use super::{Access, DmaSpace, pages};
 
 /// Host memory that stays valid for as long as its list or slice does.
 #[derive(Clone, Copy, Debug)]
@@ -24,17 +24,6 @@ impl Span {
     pub fn skip(&mut self, len: usize) {
         self.host += len;
         self.len -= len;
-    }
-
-    /// The CPU's own prefetcher takes a while to find each new page.
-    #[inline(always)]
-    fn prefetch(&self) {
-        #[cfg(target_arch = "x86_64")]
-        for line in (self.host..self.host + self.len.min(512)).step_by(64) {
-            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-            // SAFETY: a hint reads nothing, and every x86-64 CPU has this one.
-            unsafe { _mm_prefetch::<_MM_HINT_T0>(ptr::without_provenance(line)) }
-        }
     }
 }
 
@@ -124,38 +113,31 @@ impl<'a> Reader<'a> {
                     // SAFETY: `len` is at least 1, and within both spans.
                     return unsafe { self.copy_last(to.host, len) };
                 }
-                next_to.flatten().inspect(|span| span.prefetch());
-                next_from.flatten().inspect(|span| span.prefetch());
+                let after = |span: Span, next: Option<Option<&Span>>| {
+                    next.flatten().map_or(span.host + len, |next| next.host)
+                };
+                let ahead = [after(self.from, next_from), after(to, next_to)];
                 // SAFETY: likewise.
-                unsafe { self.copy_bytes(to.host, len) };
+                unsafe { pages::copy([self.from.host, to.host], len, ahead) };
+                self.from.skip(len);
                 to.skip(len);
             }
         }
     }
 
-    /// # Safety
-    /// The span in hand must have `len` bytes, and as many must be writable at `to`.
-    #[inline(always)]
-    unsafe fn copy_bytes(&mut self, to: usize, len: usize) {
-        let from = ptr::with_exposed_provenance::<u8>(self.from.host);
-        // SAFETY: the caller's promise.
-        unsafe { ptr::copy(from, ptr::with_exposed_provenance_mut(to), len) };
-        self.from.skip(len);
-    }
-
     /// Writes the last byte last: programs poll it, and memmove promises no order.
     ///
     /// # Safety
-    /// As for [`Self::copy_bytes`], and `len` must not be 0.
+    /// The span in hand must have `len` bytes, at least one, and as many must be writable at `to`.
     #[inline(always)]
     unsafe fn copy_last(&mut self, to: usize, len: usize) {
         // SAFETY: the caller's promise.
         unsafe {
             let last = ptr::with_exposed_provenance::<u8>(self.from.host + len - 1).read_volatile();
-            self.copy_bytes(to, len - 1);
+            pages::memmove([self.from.host, to], len - 1);
             fence(Ordering::Release);
             ptr::with_exposed_provenance_mut::<u8>(to + len - 1).write_volatile(last);
         }
-        self.from.skip(1);
+        self.from.skip(len);
     }
 }

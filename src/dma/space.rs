@@ -234,6 +234,22 @@ impl DmaSpace {
         ))
     }
 
+    /// Reads aligned big-endian words that lie in one piece, each once.
+    #[inline(always)]
+    pub(crate) fn read_be64s(
+        &self,
+        address: u64,
+        count: u16,
+    ) -> Result<impl Iterator<Item = u64>, DmaFault> {
+        let len = 8 * usize::from(count);
+        let host = self.in_one_piece(address, len, Access::Read);
+        let host = (host.filter(|host| host % 8 == 0))
+            .ok_or_else(|| self.fault((address, len), address, Access::Read))?;
+        let words = ptr::with_exposed_provenance::<u64>(host);
+        // SAFETY: the words are aligned, and mapped while the iterator borrows `self`.
+        Ok((0..count.into()).map(move |at| u64::from_be(unsafe { words.add(at).read_volatile() })))
+    }
+
     /// Writes a byte after every earlier write, as an owner bit needs.
     #[inline(always)]
     pub(crate) fn release_u8(&self, address: u64, value: u8) -> Result<(), DmaFault> {

@@ -8,7 +8,6 @@ use crate::dma::DmaSpace;
 
 pub(super) const MTT_ENTRY_SIZE: u16 = 8;
 const MTT_PRESENT: u64 = 1;
-const MTT_BATCH: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Memory {
@@ -42,7 +41,7 @@ impl Memory {
     #[inline(always)]
     pub fn page(&self, mtt: u64, page: u64) -> Result<u64, Violation> {
         let (offset, address) = self.mtt_entry(mtt, page);
-        page_address(offset, self.pf.read_obj(address?)?)
+        page_address(offset, u64::from_be_bytes(self.pf.read_obj(address?)?))
     }
 
     /// Visits the DMA address and length of each piece of `len` bytes, from byte `at` of the
@@ -61,19 +60,18 @@ impl Memory {
         // The piece in hand, and the page that would continue it.
         let (mut start, mut next) = (first.wrapping_add(skip), first.wrapping_add(size));
         let mut left = len.get();
-        let mut buffer = [[0; 8]; MTT_BATCH];
         while page < last {
             let (offset, address) = self.mtt_entry(mtt, page + 1);
             let address = address?;
             // The next page of ICM may lie anywhere.
-            let count = (last - page).min((PAGE_SIZE - address % PAGE_SIZE).div_ceil(8));
-            let entries = &mut buffer
-                [..usize::try_from(count).map_or(MTT_BATCH, |count| count.min(MTT_BATCH))];
-            self.pf
-                .read(address, entries.as_flattened_mut())
+            let room = (PAGE_SIZE - address % PAGE_SIZE).div_ceil(8);
+            let count = u16::try_from(room.min(last - page)).unwrap_or(1);
+            let entries = self
+                .pf
+                .read_be64s(address, count)
                 .map_err(Violation::from)?;
-            for (step, &entry) in (0..).zip(&*entries) {
-                if u64::from_be_bytes(entry) != next | MTT_PRESENT {
+            for (step, entry) in (0..).zip(entries) {
+                if entry != next | MTT_PRESENT {
                     let whole = next.wrapping_sub(start);
                     visit(start, whole)?;
                     left -= whole;
@@ -82,7 +80,7 @@ impl Memory {
                 }
                 next = next.wrapping_add(size);
             }
-            page += entries.len() as u64;
+            page += u64::from(count);
         }
         visit(start, left)
     }
@@ -93,8 +91,8 @@ impl Memory {
 }
 
 #[inline(always)]
-fn page_address(offset: u64, entry: [u8; 8]) -> Result<u64, Violation> {
-    match u64::from_be_bytes(entry) {
+fn page_address(offset: u64, entry: u64) -> Result<u64, Violation> {
+    match entry {
         entry if entry & MTT_PRESENT == 0 => Err(Violation::MttNotPresent { offset }),
         entry => Ok(entry & !7),
     }
