@@ -7,6 +7,7 @@ mod figures;
 #[allow(dead_code, unused_imports, reason = "the guest tests use the rest")]
 #[path = "../../guest-tests/harness/mod.rs"]
 mod harness;
+mod neighbour;
 mod perftest;
 
 use figures::{compare, memcpy, report, sample};
@@ -19,6 +20,7 @@ fn main() {
         ("bandwidth", &bandwidth),
         ("small", &small_messages),
         ("chart", &chart::draw),
+        ("neighbour", &neighbour::run),
         ("cost", &cost::run),
     ]);
 }

@@ -21,7 +21,7 @@ impl Device {
     }
 }
 
-pub struct Guests(Cluster);
+pub struct Guests(pub Cluster);
 
 impl Guests {
     pub fn boot() -> Self {
@@ -36,6 +36,11 @@ impl Guests {
             );
         }
         Self(cluster)
+    }
+
+    /// With no Soft-RoCE.
+    pub fn boot_with_neighbour() -> Self {
+        Self(Cluster::boot(3, &[]))
     }
 
     pub fn stop(self) {
