@@ -240,10 +240,12 @@ fn a_long_transfer_does_not_hold_up_another_qp() {
         [(); 2].map(|()| pair_on([&left, &right], ServiceType::Rc, [&unchanged; 2]));
     (0..20).for_each(|_| bulk.post(Wr::write(bulk.mr.sge(0, Qp::MEMORY), sink.mr.sge(0, 0))));
     a.post(Wr::write(a.mr.sge(0, 8), b.mr.sge(0, 0)));
-    assert!(rig.fabric().advance(rig.now()), "one turn is bounded");
+    for _ in 0..2 {
+        assert!(rig.fabric().advance(rig.now()), "one turn is bounded");
+    }
     assert_eq!(
         (a.sent(), bulk.sent()),
-        (vec![OK], vec![OK]),
+        (vec![OK], vec![OK; 2]),
         "a turn moves 1 MiB"
     );
 }
