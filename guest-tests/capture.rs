@@ -1,14 +1,11 @@
 //! `--capture`, as Wireshark reads it.
 
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::SystemTime;
 
 use nix::sys::signal::Signal;
 
-use crate::harness::{Cluster, assert_has};
-use crate::programs::{CM_LISTENER, converse};
+use crate::harness::{CM_LISTENER, Cluster, assert_has, tshark};
 use crate::suite::Test;
 
 pub fn tests() -> Vec<Test> {
@@ -16,31 +13,6 @@ pub fn tests() -> Vec<Test> {
         "capture::tshark_decodes_every_kind_of_traffic",
         every_kind,
     )]
-}
-
-/// The value of `field` in each packet that passes a display filter.
-pub fn tshark(capture: &Path, filter: &str, field: &str) -> Vec<String> {
-    let output = Command::new("tshark")
-        // RoCE v2 leaves the UDP checksum zero, on IPv6 too .
-        .args(["-o", "udp.ignore_ipv6_zero_checksum:TRUE"])
-        .args(["-n", "-T", "fields", "-e", field, "-Y", filter, "-r"])
-        .arg(capture)
-        .output()
-        .expect("cannot run tshark");
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    let lines = String::from_utf8(output.stdout).unwrap();
-    lines.lines().map(str::to_owned).collect()
-}
-
-/// Ends a fabric that was given `--capture wire.pcapng`, and returns that file.
-pub fn finish(cluster: &mut Cluster) -> PathBuf {
-    cluster.session.signal(Signal::SIGTERM);
-    cluster.session.finish().expect_status(143);
-    cluster.session.dir().join("wire.pcapng")
 }
 
 /// Cases, each with a display filter that some packet must pass.
@@ -85,12 +57,7 @@ fn every_kind() {
     cluster.pair("ib_atomic_bw -F -n 5");
     // The last packet needs padding. With under three bytes, tshark might take it for an EtherType.
     cluster.pair("ib_write_bw -F -s 8201 -m 1024 -n 5");
-    converse(
-        &cluster,
-        "rping -s -C 2",
-        CM_LISTENER,
-        "rping -c -a node0-ib -C 2",
-    );
+    cluster.converse("rping -s -C 2", CM_LISTENER, "rping -c -a node0-ib -C 2");
 
     // The fabric still runs, so a reader could meet a write that is half done.
     let copy = capture.with_extension("copy");
@@ -108,7 +75,7 @@ fn every_kind() {
     );
     assert_eq!(writes.concat(), "677777778".repeat(5));
 
-    finish(&mut cluster);
+    cluster.finish_capture();
     for (kind, filter) in KINDS {
         assert!(count(filter) > 0, "no {kind}");
     }

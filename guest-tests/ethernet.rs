@@ -2,11 +2,9 @@
 
 mod bugs;
 
-use crate::harness::{Cluster, Session, assert_has};
-use crate::programs::converse;
+use crate::harness::{Cluster, Session, assert_has, fixture};
 use crate::suite::Test;
-use crate::trio::fixture;
-use crate::ulp::{run_on_each, share_scripts};
+use crate::ulp::share_scripts;
 
 pub const ETHERNET: &[&str] = &["--link", "eth"];
 /// The driver makes a ring for each CPU, and takes flow rules only with device-managed steering.
@@ -110,8 +108,7 @@ fn queries(cluster: &Cluster) {
 
 fn iperf3(cluster: &Cluster, options: &str) {
     let listener = "ss --no-header --listening --tcp sport = 5201";
-    let [_, client] = converse(
-        cluster,
+    let [_, client] = cluster.converse(
         "iperf3 --server --one-off",
         listener,
         &format!("iperf3 --bytes 4M --client {options}"),
@@ -141,15 +138,14 @@ fn carry(cluster: &Cluster, address: &str) {
 
 fn ipv6(cluster: &Cluster) {
     let address = "fd00::1$HCASIM_NODE/64 dev eth1";
-    run_on_each::<2>(cluster, &format!("ip address add {address} nodad"));
+    cluster.run_on_each::<2>(&format!("ip address add {address} nodad"));
     carry(cluster, "fd00::10");
-    run_on_each::<2>(cluster, &format!("ip address delete {address}"));
+    cluster.run_on_each::<2>(&format!("ip address delete {address}"));
 }
 
 /// The card inserts and strips the tags, and then on one side the kernel does.
 fn vlan(cluster: &Cluster) {
-    run_on_each::<2>(
-        cluster,
+    cluster.run_on_each::<2>(
         "ip link add vlan5 link eth1 up type vlan id 5 egress-qos-map 0:3
         ip address add 10.5.0.1$HCASIM_NODE/24 dev vlan5",
     );
@@ -160,8 +156,7 @@ fn vlan(cluster: &Cluster) {
         1,
         &format!("ethtool -K eth1 rxvlan off txvlan off; {PING} 10.5.0.10"),
     );
-    run_on_each::<2>(
-        cluster,
+    cluster.run_on_each::<2>(
         "ip link delete vlan5; ethtool -K eth1 rxvlan on txvlan on; hcasim-wait-port",
     );
 }
@@ -253,8 +248,7 @@ fn raw_ethernet_bw(cluster: &Cluster) {
     // No more than the receive queue holds.
     let program = "raw_ethernet_bw --iters 100 --size 1000";
     // The server posts its receives after it has made its rule, and then prints the headings.
-    let outputs = converse(
-        cluster,
+    let outputs = cluster.converse(
         &format!("stdbuf -oL {program} --server -B {server} -E {client} > >(tee /tmp/server)"),
         "grep -s '#bytes' /tmp/server",
         &format!("{program} --client -B {client} -E {server}"),
@@ -278,10 +272,8 @@ fn raw_packet(cluster: &Cluster) {
 }
 
 fn beside_infiniband(cluster: &Cluster) {
-    run_on_each::<2>(
-        cluster,
-        "ip address add 10.6.0.1$HCASIM_NODE/24 dev eth1; ip link set eth1 up",
-    );
+    cluster
+        .run_on_each::<2>("ip address add 10.6.0.1$HCASIM_NODE/24 dev eth1; ip link set eth1 up");
     cluster.run(1, &format!("{PING} 10.6.0.10"));
     // It lasts until the RDMA is done.
     let flood = cluster.spawn(
@@ -298,22 +290,21 @@ fn beside_infiniband(cluster: &Cluster) {
     );
     cluster.run(1, "touch /tmp/enough");
     flood.succeed();
-    run_on_each::<2>(cluster, "ip address flush dev eth1");
+    cluster.run_on_each::<2>("ip address flush dev eth1");
 }
 
 fn change_type(cluster: &Cluster) {
     let check = |link_layer| {
-        for output in run_on_each::<2>(
-            cluster,
+        for output in cluster.run_on_each::<2>(
             "hcasim-wait-port; cat /sys/class/infiniband/mlx4_0/ports/1/link_layer",
         ) {
             assert_has(&output, link_layer);
         }
         cluster.run(1, &format!("{PING} node0-ib"));
     };
-    run_on_each::<2>(cluster, &format!("echo eth | tee {PORT_TYPE}1"));
+    cluster.run_on_each::<2>(&format!("echo eth | tee {PORT_TYPE}1"));
     check("Ethernet");
-    run_on_each::<2>(cluster, "devlink port set $(devlink dev)/1 type ib");
+    cluster.run_on_each::<2>("devlink port set $(devlink dev)/1 type ib");
     check("InfiniBand");
 }
 

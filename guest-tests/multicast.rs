@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use crate::harness::{Cluster, assert_has};
+use crate::harness::{Cluster, assert_has, fixture};
 use crate::suite::Test;
-use crate::trio::{self, NODES, USUAL, assert_rows, fixture, rows, run_on_all};
+use crate::trio::{self, NODES, USUAL, assert_rows, rows};
 
 mod joins;
 
@@ -72,7 +72,7 @@ pub fn tests() -> Vec<Test> {
         let test = |name: &str, options: &[&'static str], body: fn(&Cluster, Steering)| {
             let name = format!("{name}_in_{}", steering.in_dump);
             trio::test(&name, options, move |cluster| {
-                for log in run_on_all(cluster, "dmesg | grep 'Steering mode is'") {
+                for log in cluster.run_on_each::<NODES>("dmesg | grep 'Steering mode is'") {
                     assert_has(&log, steering.in_driver);
                 }
                 body(cluster, steering);
@@ -113,7 +113,7 @@ fn has_blck_lb(qp: usize) -> bool {
 
 fn matrix(cluster: &Cluster, steering: Steering, blocks: Blocks) {
     cluster.compile("multicast_matrix");
-    let outputs = run_on_all(cluster, "./multicast_matrix");
+    let outputs = cluster.run_on_each::<NODES>("./multicast_matrix");
     let attached = rows::<2>(&outputs, "attached");
     assert_eq!(attached.len(), NODES * QPS * ROUNDS / 2);
     let mut want = Vec::new();

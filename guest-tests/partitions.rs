@@ -2,7 +2,7 @@
 
 use crate::harness::Cluster;
 use crate::suite::Test;
-use crate::trio::{self, NODES, USUAL, assert_rows, rows, run_on_all};
+use crate::trio::{self, NODES, USUAL, assert_rows, rows};
 
 mod ipoib;
 
@@ -64,15 +64,12 @@ pub fn tests() -> Vec<Test> {
 
 /// `full` is the membership that a full member gets.
 fn with_opensm(cluster: &Cluster, full: &str, options: &str, body: impl FnOnce()) {
-    let guids = run_on_all(cluster, "ibstat mlx4_0 1 | sed -n 's/.*Port GUID: //p'");
+    let guids = cluster.run_on_each::<NODES>("ibstat mlx4_0 1 | sed -n 's/.*Port GUID: //p'");
     let guids = guids.map(|guid| guid.trim().to_owned()).join(" ");
     let start = include_str!("scripts/partitions/opensm.sh");
     cluster.run(0, &format!("set -- {guids} {full} {options}\n{start}"));
     let state = "/sys/class/infiniband/mlx4_0/ports/1/state";
-    run_on_all(
-        cluster,
-        &format!("until grep -q ACTIVE {state}; do sleep 0.1; done"),
-    );
+    cluster.run_on_each::<NODES>(&format!("until grep -q ACTIVE {state}; do sleep 0.1; done"));
     body();
     let stop = "kill -KILL $(</run/opensm.pid)
                 while ps -o stat= -p $(</run/opensm.pid) | grep -qv Z; do sleep 0.1; done";
@@ -115,7 +112,7 @@ fn matrix(cluster: &Cluster, guard: Guard) {
              ./partition_matrix {transport}
              violations after"
         );
-        let outputs = run_on_all(cluster, &script);
+        let outputs = cluster.run_on_each::<NODES>(&script);
         assert_rows(
             "P_Key tables",
             &rows(&outputs, "key"),

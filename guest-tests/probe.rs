@@ -27,7 +27,7 @@ pub fn tests() -> Vec<Test> {
     ]
 }
 
-pub fn dmesg_is_clean(cluster: &Cluster) {
+fn dmesg_is_clean(cluster: &Cluster) {
     for node in 0..2 {
         assert_has(&cluster.run(node, "dmesg"), "mlx4_ib");
         let complaints = cluster.run(node, "dmesg --level=emerg,alert,crit,err,warn");

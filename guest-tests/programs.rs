@@ -1,11 +1,9 @@
 //! The example and benchmark programs of rdma-core, perftest and qperf, on each of their transports.
 
-use crate::harness::{Cluster, assert_has};
+use crate::harness::{CM_LISTENER, Cluster, assert_has};
 use crate::suite::Test;
 use crate::verbs::ping_pong;
 
-/// Prints something once the server, `$!`, listens through the RDMA connection manager.
-pub const CM_LISTENER: &str = "rdma resource show cm_id state listen pid $!";
 const QPERF_LISTENER: &str = "ss --no-header --listening --tcp sport = 19765";
 
 /// Fewer than perftest's receive queue holds, so that UC and UD lose nothing to a slow receiver.
@@ -23,12 +21,6 @@ fn name(command: &str) -> String {
     let words = command.split(|c: char| !c.is_ascii_alphanumeric());
     let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
     format!("programs::{}", words.join("_"))
-}
-
-/// Runs `server` on node 0 and, once `listener` prints something there, `client` on node 1.
-pub fn converse(cluster: &Cluster, server: &str, listener: &str, client: &str) -> [String; 2] {
-    let server = cluster.spawn_listener(0, server, listener);
-    server.succeed_with(cluster.spawn(1, client))
 }
 
 /// The RC and UD ones are in `verbs`.
@@ -75,7 +67,7 @@ fn rping(cluster: &Cluster, flags: &str) {
     let command = format!("rping -v -V -C 10 -S 1000 {flags}");
     let server = format!("{command} -s");
     let client = format!("{command} -c -a node0-ib");
-    for output in converse(cluster, &server, CM_LISTENER, &client) {
+    for output in cluster.converse(&server, CM_LISTENER, &client) {
         assert_eq!(
             output.matches("ping data: rdma-ping-").count(),
             10,
@@ -86,7 +78,7 @@ fn rping(cluster: &Cluster, flags: &str) {
 
 fn cm_example(cluster: &Cluster, command: &str) {
     let client = format!("{command} -s node0-ib");
-    for output in converse(cluster, command, CM_LISTENER, &client) {
+    for output in cluster.converse(command, CM_LISTENER, &client) {
         assert_has(&output, "data transfers complete");
         assert_has(&output, "return status 0");
     }
@@ -96,7 +88,7 @@ fn cm_example(cluster: &Cluster, command: &str) {
 fn rstream(cluster: &Cluster, mode: &str) {
     let command = format!("rstream -T verify -T {mode} -S 65536 -C 10 -I 4");
     let client = format!("{command} -s node0-ib");
-    for output in converse(cluster, &command, CM_LISTENER, &client) {
+    for output in cluster.converse(&command, CM_LISTENER, &client) {
         assert!(has_row(&output, &["custom", "64k", "10", "4"]), "{output}");
         assert!(!output.contains("verification failed"), "{output}");
     }
@@ -167,7 +159,7 @@ fn perftest_case(program: &str, transport: &'static str, flags: &str) -> Test {
     Test::shared(title, move |cluster| {
         let [_, client] = if uses_cm {
             let client = format!("{command} node0-ib");
-            converse(cluster, &command, CM_LISTENER, &client)
+            cluster.converse(&command, CM_LISTENER, &client)
         } else {
             cluster.pair(&command)
         };
@@ -216,7 +208,7 @@ fn qperf() -> Vec<Test> {
 
 fn qperf_case(cluster: &Cluster, case: &str) {
     let client = format!("qperf node0 --timeout 120 {case}; qperf node0 quit");
-    let [_, output] = converse(cluster, "qperf", QPERF_LISTENER, &client);
+    let [_, output] = cluster.converse("qperf", QPERF_LISTENER, &client);
     let figure = |line: &str| {
         let (_, value) = line.split_once('=')?;
         value.split_whitespace().next()?.parse::<f64>().ok()

@@ -1,13 +1,11 @@
 //! The connection manager's programs over each version of RoCE, with tshark as the witness.
 
-use crate::capture::{finish, tshark};
-use crate::harness::{Cluster, assert_has};
-use crate::programs::{CM_LISTENER, converse};
+use crate::harness::{CM_LISTENER, Cluster, assert_has, tshark};
 use crate::suite::Test;
 
 pub const PRO: [&str; 4] = ["--link", "eth", "--profile", "connectx3-pro"];
 /// The interface of the card's port 1.
-pub const INTERFACE: &str = "$(</sys/class/infiniband/mlx4_0/ports/1/gid_attrs/ndevs/0)";
+const INTERFACE: &str = "$(</sys/class/infiniband/mlx4_0/ports/1/gid_attrs/ndevs/0)";
 
 pub fn tests() -> Vec<Test> {
     vec![
@@ -109,7 +107,7 @@ impl Mode {
     fn rping(&self, cluster: &Cluster) {
         let command = format!("rping -v -V -C 3 -S 3000 -a {}", self.address(0));
         let [server, client] = ["-s", "-c"].map(|side| format!("{command} {side}"));
-        for output in converse(cluster, &server, CM_LISTENER, &client) {
+        for output in cluster.converse(&server, CM_LISTENER, &client) {
             let pings = output.matches("ping data: rdma-ping-").count();
             assert_eq!(pings, 3, "{output}");
         }
@@ -128,7 +126,7 @@ impl Mode {
         let family = if self.is_ipv6() { "--ipv6-addr" } else { "" };
         let server = format!("{program} -F -R -n 10 {family}");
         let client = format!("{server} {}", self.address(0));
-        let [_, client] = converse(cluster, &server, CM_LISTENER, &client);
+        let [_, client] = cluster.converse(&server, CM_LISTENER, &client);
         assert_has(&client, "Link type       : Ethernet");
         assert_has(&client, "rdma_cm QPs\t : ON");
     }
@@ -155,7 +153,7 @@ fn each_version(perftest: &[&str]) {
         }
         (perftest.iter()).for_each(|program| mode.perftest(&cluster, program));
     }
-    let capture = finish(&mut cluster);
+    let capture = cluster.finish_capture();
     for mode in &MODES {
         let strays = format!("{} && !({})", mode.packets(), mode.form);
         assert_eq!(tshark(&capture, &strays, "_ws.col.Info"), [""; 0]);

@@ -1,17 +1,9 @@
 //! Three guests on two switches, which the multicast and partition tests share.
 
-use crate::harness::Cluster;
+use crate::harness::{Cluster, fixture};
 use crate::suite::Test;
 
 pub const NODES: usize = 3;
-
-/// The path of a file in `fixtures/`.
-macro_rules! fixture {
-    ($name:literal) => {
-        concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/", $name)
-    };
-}
-pub(crate) use fixture;
 
 /// The partitions make no difference to a test that keeps to the default one, and save it a boot.
 pub const USUAL: &[&str] = &["--scenario", fixture!("scenarios/three-partitions.toml")];
@@ -28,11 +20,6 @@ pub fn test(
         .options(&["--append", "mlx4_core.debug_level=1"])
         .options(&["--timeout", "1800"])
         .options(options)
-}
-
-/// Runs a script on every node at once, and returns what each printed.
-pub fn run_on_all(cluster: &Cluster, script: &str) -> [String; NODES] {
-    std::array::from_fn(|node| cluster.spawn(node, script)).map(|job| job.succeed())
 }
 
 /// The numbers of each line that starts with `label`, sorted.

@@ -71,11 +71,6 @@ pub fn share_scripts(cluster: &Cluster) {
     }
 }
 
-/// Runs a script on the first `N` nodes at once, and returns what each printed.
-pub fn run_on_each<const N: usize>(cluster: &Cluster, script: &str) -> [String; N] {
-    std::array::from_fn(|node| cluster.spawn(node, script)).map(|job| job.succeed())
-}
-
 fn numbers<const N: usize>(text: &str) -> [u64; N] {
     let numbers = text.split_whitespace().map(|word| word.parse().ok());
     let numbers = numbers.collect::<Option<Vec<u64>>>();

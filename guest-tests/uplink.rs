@@ -6,9 +6,7 @@ use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 
-use crate::capture::{finish, tshark};
-use crate::harness::{Cluster, assert_has, qemu_with};
-use crate::programs::CM_LISTENER;
+use crate::harness::{CM_LISTENER, Cluster, assert_has, qemu_with, tshark};
 use crate::roce::PRO;
 use crate::suite::Test;
 
@@ -86,7 +84,7 @@ fn soft_roce() {
     card.run(0, &format!("hcasim-ctl rule add {loss}"));
     both_ways([&card, &soft], "10.20.0.1");
 
-    let capture = finish(&mut card);
+    let capture = card.finish_capture();
     let mut complainers = tshark(
         &capture,
         "infiniband.aeth.syndrome == 0x60",

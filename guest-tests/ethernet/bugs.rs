@@ -1,9 +1,8 @@
 //! Kernel bugs that need a particular Ethernet card.
 
 use super::{DEVICE_MANAGED, PING, raw_packet};
-use crate::harness::{Cluster, assert_has};
+use crate::harness::{Cluster, assert_has, fixture};
 use crate::suite::Test;
-use crate::trio::fixture;
 
 pub fn tests() -> Vec<Test> {
     let mut tests = vec![Test::alone("ethernet::bugs::without_roce", without_roce)];

@@ -58,6 +58,11 @@ impl Cluster {
         self.spawn(node, script).succeed()
     }
 
+    /// Runs a script on the first `N` nodes at once, and returns what each printed.
+    pub fn run_on_each<const N: usize>(&self, script: &str) -> [String; N] {
+        std::array::from_fn(|node| self.spawn(node, script)).map(Job::succeed)
+    }
+
     pub fn spawn(&self, node: usize, script: &str) -> Job<'_> {
         let name = format!("job{}", self.jobs.replace(self.jobs.get() + 1));
         let dir = self.node_dir(node);
@@ -85,6 +90,13 @@ impl Cluster {
     pub fn pair(&self, command: &str) -> [String; 2] {
         let server = self.spawn_server(0, command);
         server.succeed_with(self.spawn(1, &format!("{command} node0")))
+    }
+
+    /// Runs `server` on node 0 and, once `listener` prints something there, `client` on node 1.
+    #[track_caller]
+    pub fn converse(&self, server: &str, listener: &str, client: &str) -> [String; 2] {
+        let server = self.spawn_listener(0, server, listener);
+        server.succeed_with(self.spawn(1, client))
     }
 
     /// Starts a server, and returns when `listener` prints something. There, `$!` is the server.
@@ -134,6 +146,19 @@ impl Cluster {
     }
 
     pub fn stop(mut self) -> Finished {
+        self.finish()
+    }
+
+    /// Demands a clean end of a fabric that was given `--capture wire.pcapng`, and returns that
+    /// file, which lasts as long as `self`.
+    #[track_caller]
+    pub fn finish_capture(&mut self) -> PathBuf {
+        self.finish().expect_status(0);
+        self.session.dir().join("wire.pcapng")
+    }
+
+    /// Not by a signal, whose status would hide a splat or a violation.
+    fn finish(&mut self) -> Finished {
         fs::write(self.session.dir().join("stop"), "").unwrap();
         self.session.finish()
     }

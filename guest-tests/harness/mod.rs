@@ -2,6 +2,7 @@
 //!
 //! Whatever goes wrong panics, with the output that explains it.
 
+mod capture;
 mod cluster;
 mod session;
 
@@ -10,8 +11,20 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
+pub use capture::tshark;
 pub use cluster::{Cluster, Job};
 pub use session::Session;
+
+/// The path of a file in `fixtures/`.
+macro_rules! fixture {
+    ($name:literal) => {
+        concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/", $name)
+    };
+}
+pub(crate) use fixture;
+
+/// Prints something once the server, `$!`, listens through the RDMA connection manager.
+pub const CM_LISTENER: &str = "rdma resource show cm_id state listen pid $!";
 
 /// For tests of what only this way in has, when `HCASIM_ATTACH` gives the others another.
 pub const VHOST_USER: &[&str] = &["--attach", "vhost-user"];

@@ -2,10 +2,7 @@
 
 use super::traffic::Place;
 use super::{IOV, reload};
-use crate::capture::{finish, tshark};
-use crate::harness::{Cluster, assert_has};
-use crate::programs::CM_LISTENER;
-use crate::trio::fixture;
+use crate::harness::{CM_LISTENER, Cluster, assert_has, fixture, tshark};
 
 /// In the physical table.
 const FULL_INDEX: u8 = 1;
@@ -90,7 +87,7 @@ pub fn members() {
         "{output}"
     );
 
-    let capture = finish(&mut cluster);
+    let capture = cluster.finish_capture();
     let keys = |filter| {
         let filter = format!(r#"frame.interface_name == "node0:1" && {filter}"#);
         let keys = tshark(&capture, &filter, "infiniband.bth.p_key");

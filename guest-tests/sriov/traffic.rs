@@ -2,8 +2,7 @@
 
 use std::fs;
 
-use crate::harness::{Cluster, Job, assert_has};
-use crate::programs::CM_LISTENER;
+use crate::harness::{CM_LISTENER, Cluster, Job, assert_has};
 
 const TCP_LISTENER: &str = "ss --no-header --listening --tcp sport = 18515";
 

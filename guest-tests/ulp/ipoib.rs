@@ -1,13 +1,13 @@
 //! IP over InfiniBand, from node 1 to node 0.
 
+use super::numbers;
 use super::traffic::Traffic;
-use super::{numbers, run_on_each};
 use crate::harness::{Cluster, assert_has};
 
 const STREAM: u64 = 8 << 20;
 
 pub fn offloads_ipv4(cluster: &Cluster) {
-    for settings in run_on_each::<2>(cluster, "cat /sys/class/net/ib0/mode; ethtool -k ib0") {
+    for settings in cluster.run_on_each::<2>("cat /sys/class/net/ib0/mode; ethtool -k ib0") {
         assert_has(&settings, "datagram\n");
         assert_has(&settings, "rx-checksumming: on");
         assert_has(&settings, "tx-checksum-ipv4: on");
@@ -22,7 +22,7 @@ pub fn offloads_ipv4(cluster: &Cluster) {
 
 /// One card would accept another's wrong checksums if they shared the mistake.
 pub fn software_check(cluster: &Cluster) {
-    run_on_each::<2>(cluster, "ethtool -K ib0 rx off");
+    cluster.run_on_each::<2>("ethtool -K ib0 rx off");
     let offloaded = stream(cluster, "node0-ib");
     assert!(offloaded.checksummed >= STREAM, "{offloaded:?}");
     assert!(offloaded.segmented >= STREAM / 2, "{offloaded:?}");
@@ -32,30 +32,30 @@ pub fn software_check(cluster: &Cluster) {
     receiver.wait_for_output("ready");
     cluster.run(1, ". ipoib.sh; send_udp node0-ib");
     receiver.succeed();
-    run_on_each::<2>(cluster, "ethtool -K ib0 rx on");
+    cluster.run_on_each::<2>("ethtool -K ib0 rx on");
 }
 
 /// The driver offloads nothing when it sends IPv6, so here the card checks the kernel's checksums.
 pub fn ipv6(cluster: &Cluster) {
     let address = "fd00::1$HCASIM_NODE/64 dev ib0";
-    run_on_each::<2>(cluster, &format!("ip address add {address} nodad"));
+    cluster.run_on_each::<2>(&format!("ip address add {address} nodad"));
     let offloaded = stream(cluster, "fd00::10");
     assert_eq!((offloaded.checksummed, offloaded.segmented), (0, 0));
     assert!(offloaded.verified >= STREAM, "{offloaded:?}");
     ping(cluster, "-s 60000 fd00::10");
-    run_on_each::<2>(cluster, &format!("ip address delete {address}"));
+    cluster.run_on_each::<2>(&format!("ip address delete {address}"));
 }
 
 pub fn connected_mode(cluster: &Cluster) {
     let mtu = cluster.run(0, "cat /sys/class/net/ib0/mtu");
-    run_on_each::<2>(cluster, ". ipoib.sh; set_mode connected 65520");
+    cluster.run_on_each::<2>(". ipoib.sh; set_mode connected 65520");
     stream(cluster, "node0-ib");
     // No datagram is this long, and the packet may not be fragmented.
     ping(cluster, "-M do -s 65492 node0-ib");
-    for qps in run_on_each::<2>(cluster, "rdma resource show qp type RC state RTS") {
+    for qps in cluster.run_on_each::<2>("rdma resource show qp type RC state RTS") {
         assert_has(&qps, "[ib_ipoib]");
     }
-    run_on_each::<2>(cluster, &format!(". ipoib.sh; set_mode datagram {mtu}"));
+    cluster.run_on_each::<2>(&format!(". ipoib.sh; set_mode datagram {mtu}"));
 }
 
 /// The bytes of the packets that the kernels left to the cards.
@@ -68,7 +68,7 @@ struct Offloaded {
 
 /// Sends random bytes by TCP, and demands that they come through the cards intact.
 fn stream(cluster: &Cluster, address: &str) -> Offloaded {
-    run_on_each::<2>(cluster, ". ipoib.sh; start_trace");
+    cluster.run_on_each::<2>(". ipoib.sh; start_trace");
     let [receiver, sender] = Traffic::of(cluster, || {
         let receiver = cluster.spawn(0, ". ipoib.sh; receive_tcp");
         receiver.wait_for_output("ready");
@@ -77,8 +77,9 @@ fn stream(cluster: &Cluster, address: &str) -> Offloaded {
     });
     assert!(sender.card_sent >= STREAM, "{sender:?}");
     assert!(receiver.card_received >= STREAM, "{receiver:?}");
-    let [[_, _, verified], [checksummed, segmented, _]] =
-        run_on_each(cluster, ". ipoib.sh; end_trace").map(|text| numbers(&text));
+    let [[_, _, verified], [checksummed, segmented, _]] = cluster
+        .run_on_each(". ipoib.sh; end_trace")
+        .map(|text| numbers(&text));
     Offloaded {
         checksummed,
         segmented,

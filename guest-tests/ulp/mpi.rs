@@ -1,6 +1,5 @@
 //! Open MPI on four nodes. Only its launcher uses IP.
 
-use super::run_on_each;
 use super::traffic::Traffic;
 use crate::harness::{Cluster, assert_has};
 
@@ -15,7 +14,7 @@ pub const LIBFABRIC: &str = "--mca pml cm --mca mtl ofi \
     --mca mtl_ofi_provider_include 'verbs;ofi_rxm' -x FI_PROVIDER=verbs,ofi_rxm";
 
 pub fn all_reduce(cluster: &Cluster, options: &str) {
-    run_on_each::<NODES>(cluster, ". mpi.sh; start_shell_server");
+    cluster.run_on_each::<NODES>(". mpi.sh; start_shell_server");
     let nodes: [Traffic; NODES] = Traffic::of(cluster, || {
         let command = format!(". mpi.sh; launch {options} python3 /tmp/all_reduce.py {BYTES}");
         let output = cluster.run(0, &command);
@@ -29,5 +28,5 @@ pub fn all_reduce(cluster: &Cluster, options: &str) {
     for traffic in nodes {
         traffic.assert_rdma_each_way(BYTES);
     }
-    run_on_each::<NODES>(cluster, ". mpi.sh; stop_shell_server");
+    cluster.run_on_each::<NODES>(". mpi.sh; stop_shell_server");
 }

@@ -1,6 +1,6 @@
 //! Which way the bytes went, by the counters of the card and of the network interfaces.
 
-use super::{numbers, run_on_each};
+use super::numbers;
 use crate::harness::Cluster;
 
 const COUNTERS: &str = "cat \
@@ -24,12 +24,16 @@ pub struct Traffic {
 impl Traffic {
     /// What `work` adds on each of the first `N` nodes. Demands that no card saw anything wrong.
     pub fn of<const N: usize>(cluster: &Cluster, work: impl FnOnce()) -> [Self; N] {
-        let read = || run_on_each::<N>(cluster, COUNTERS).map(|text| numbers::<6>(&text));
-        let errors = run_on_each::<N>(cluster, ERRORS);
+        let read = || {
+            cluster
+                .run_on_each::<N>(COUNTERS)
+                .map(|text| numbers::<6>(&text))
+        };
+        let errors = cluster.run_on_each::<N>(ERRORS);
         let before = read();
         work();
         let after = read();
-        assert_eq!(run_on_each::<N>(cluster, ERRORS), errors);
+        assert_eq!(cluster.run_on_each::<N>(ERRORS), errors);
         std::array::from_fn(|node| {
             let added = |counter: usize| after[node][counter] - before[node][counter];
             // A port counts 32-bit words.
