@@ -36,6 +36,7 @@ pub fn tests() -> Vec<Test> {
         Test::alone("command::standard_input_is_a_script", script_on_stdin),
         Test::alone("command::two_runs_at_once", two_runs).full_only(),
         Test::alone("command::a_timeout_gives_124", timeout),
+        Test::alone("command::a_timeout_ends_a_running_command", late_timeout).full_only(),
         Test::alone("command::a_warning_gives_1", warning),
         Test::alone("command::a_panic_gives_1", panic),
         Test::alone("command::an_unbound_driver_gives_1", unbound_driver),
@@ -169,6 +170,16 @@ fn timeout() {
         &session.finish().expect_status(124).stderr,
         "timed out after 1 s",
     );
+    assert_eq!(fs::read_dir(session.temp_dir()).unwrap().count(), 0);
+}
+
+/// The time counts from the start of the boot, so it must be several times what that takes.
+fn late_timeout() {
+    let options = [ONE_NODE, &["--timeout", "60"]].concat();
+    let mut session = Session::script(&options, "echo up; sleep infinity");
+    let run = session.finish().expect_status(124);
+    assert_eq!(run.stdout, "up\n");
+    assert_has(&run.stderr, "timed out after 60 s");
     assert_eq!(fs::read_dir(session.temp_dir()).unwrap().count(), 0);
 }
 

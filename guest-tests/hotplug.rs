@@ -182,4 +182,5 @@ fn own_firmware() {
     );
     machine.guest.run(0, "rmmod mlx4_ib mlx4_core");
     assert!(example.wait().unwrap().success());
+    machine.guest.stop().expect_status(0);
 }

@@ -15,7 +15,7 @@ const PING_PONG: &str = r#"
     echo release $(uname -r)
     if ((HCASIM_NODE == 0)); then
         ibv_rc_pingpong -n 100 &
-        until ss -Hltn | grep -q :18515; do sleep 0.1; done
+        until ss -Hltn | grep -q :18515; do kill -0 $!; sleep 0.1; done
         hcasim-barrier
         wait $!
     else

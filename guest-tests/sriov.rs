@@ -73,7 +73,6 @@ pub fn tests() -> Vec<Test> {
     tests
 }
 
-/// These share one boot, which the last of them uses up.
 fn both_ways(prefix: &str, options: &[&'static str]) -> Vec<Test> {
     let mut kinds = ON_ANY_LINK.to_vec();
     let mut pairs = PAIRS.to_vec();
@@ -93,7 +92,7 @@ fn both_ways(prefix: &str, options: &[&'static str]) -> Vec<Test> {
     }));
     tests.extend([
         Test::shared(name("catastrophic_error"), failures::catastrophic_error),
-        Test::shared(name("a_killed_guest_is_reclaimed"), failures::killed_guest),
+        Test::shared(name("a_killed_guest_is_reclaimed"), failures::killed_guest).spends_cluster(),
     ]);
     let set_up = |test: Test| test.options(BOTH_WAYS).options(options);
     tests.into_iter().map(set_up).collect()

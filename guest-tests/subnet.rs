@@ -10,6 +10,7 @@ use std::{env, fs};
 
 use crate::harness::Cluster;
 use crate::suite::Test;
+use two_switches::PATIENT_TOOLS;
 
 pub fn tests() -> Vec<Test> {
     let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/topologies");
@@ -75,6 +76,6 @@ fn discovery(name: &str, file: PathBuf, guests: usize) -> Test {
 }
 
 fn assert_discovered(cluster: &Cluster, file: &Path, guests: usize) {
-    let printed = cluster.run(0, "ibnetdiscover");
+    let printed = cluster.run(0, &format!("{PATIENT_TOOLS}\nibnetdiscover"));
     graph::assert_same(&fs::read_to_string(file).unwrap(), &printed, guests);
 }

@@ -24,11 +24,13 @@ pub struct Test {
     name: String,
     setup: Setup,
     full_only: bool,
+    spends_cluster: bool,
     body: Body,
 }
 
 impl Test {
-    /// A test on two running nodes, which it must leave as it found them.
+    /// A test on running nodes, two unless [`Self::nodes`] says otherwise. It must leave them as it
+    /// found them, unless it [spends](Self::spends_cluster) them.
     pub fn shared(name: impl Into<String>, body: impl FnOnce(&Cluster) + Send + 'static) -> Self {
         Self::new(name.into(), Body::Shared(Box::new(body)))
     }
@@ -55,6 +57,12 @@ impl Test {
         self
     }
 
+    /// For a shared test that leaves its nodes unfit for another. It runs last on its boot.
+    pub fn spends_cluster(mut self) -> Self {
+        self.spends_cluster = true;
+        self
+    }
+
     fn new(name: String, body: Body) -> Self {
         Self {
             name,
@@ -63,6 +71,7 @@ impl Test {
                 options: Vec::new(),
             },
             full_only: false,
+            spends_cluster: false,
             body,
         }
     }
@@ -72,6 +81,7 @@ impl Test {
             name,
             setup,
             full_only,
+            spends_cluster,
             body,
         } = self;
         let run = move || {
@@ -101,7 +111,7 @@ impl Test {
                     );
                     // The cluster goes on, so --strict has no exit status to give yet.
                     assert!(!messages.contains("driver violation"), "{messages}");
-                    *IDLE.lock().unwrap() = Some((setup, cluster));
+                    *IDLE.lock().unwrap() = (!spends_cluster).then_some((setup, cluster));
                 }
             }
             Ok(())
@@ -113,7 +123,10 @@ impl Test {
 static IDLE: Mutex<Option<(Setup, Cluster)>> = Mutex::new(None);
 
 pub fn run(mut tests: Vec<Test>) -> ExitCode {
-    tests.sort_by_key(|test| (matches!(test.body, Body::Alone(_)), test.setup.clone()));
+    tests.sort_by_key(|test| {
+        let is_alone = matches!(test.body, Body::Alone(_));
+        (is_alone, test.setup.clone(), test.spends_cluster)
+    });
     let arguments = Arguments {
         test_threads: Some(1),
         ..Arguments::from_args()

@@ -18,7 +18,6 @@ pub fn test(
         .options(&["--topology", fixture!("topologies/three-guests.topo")])
         // The driver names its steering mode only among its debugging messages.
         .options(&["--append", "mlx4_core.debug_level=1"])
-        .options(&["--timeout", "1800"])
         .options(options)
 }
 

@@ -85,6 +85,7 @@ fn soft_roce() {
     both_ways([&card, &soft], "10.20.0.1");
 
     let capture = card.finish_capture();
+    soft.stop().expect_status(0);
     let mut complainers = tshark(
         &capture,
         "infiniband.aeth.syndrome == 0x60",
@@ -184,4 +185,7 @@ fn two_daemons() {
     rping([&one, &two], "10.20.1.1");
     both_ways([&one, &two], "10.20.1.1");
     long_messages([&one, &two], "10.20.1.1");
+    for guest in [one, two] {
+        guest.stop().expect_status(0);
+    }
 }

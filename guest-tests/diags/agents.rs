@@ -99,18 +99,17 @@ pub fn perfquery(fabric: &Fabric) {
 }
 
 pub fn ibping(fabric: &Fabric) {
-    let server = fabric.cluster.spawn(
+    // Only among its debugging messages does the server say that its agent is registered.
+    let server = fabric.cluster.spawn_listener(
         1,
-        "ibping --Server & echo $! >/tmp/ibping.pid; wait $! || true",
+        "(echo $BASHPID >/tmp/ibping.pid; exec stdbuf -oL ibping --Server --debug &>/tmp/ibping.log)",
+        "grep -s 'starting to serve' /tmp/ibping.log",
     );
-    let report = fabric.run(
-        "until ibping --flood --count 1 $node1 | grep ' 1 received' >/dev/null; do :; done
-         ibping --flood --count 20 --timeout 30000 $node1",
-    );
+    let report = fabric.run("ibping --flood --count 20 $node1");
     assert_has(&report, "--- node1.");
     assert_has(&report, "20 packets transmitted, 20 received");
     fabric.cluster.run(1, "kill $(</tmp/ibping.pid)");
-    server.succeed();
+    (fabric.cluster.session).wait_until("the server's end", || server.status().is_some());
 }
 
 pub fn omni_path_mad(fabric: &Fabric) {

@@ -18,9 +18,8 @@ pub fn sminfo(fabric: &Fabric) {
     } else {
         "0,1,5"
     };
-    let answers = fabric
-        .cluster
-        .run(1, &format!("sminfo; sminfo --Direct {route}"));
+    let script = fabric.with_lids(&format!("sminfo; sminfo --Direct {route}"));
+    let answers = fabric.cluster.run(1, &script);
     assert_has(&answers, &format!("sm lid {lid} sm guid"));
     for part in [
         format!("sm guid {guid:#x},"),

@@ -42,6 +42,7 @@ fn without_roce() {
     cluster.run(1, &format!("{PING} node0-ib"));
     raw_packet(&cluster);
     assert_has(&cluster.run(1, "! ./raw_packet"), "no device");
+    cluster.stop().expect_status(0);
 }
 
 /// `command` destroys what had the event. Only node 0 has the rule, so on node 1 it ends.

@@ -81,7 +81,10 @@ pub fn members() {
             address(LIMITED_AND_LENT)
         ),
     );
+    // The CM's MADs get through by the port's full copy of the key, but no data does.
     let output = rping(&cluster, strangers);
+    let retry_exceeded = "cq completion failed status 12\n";
+    assert_has(&output, retry_exceeded);
     assert!(
         !output.contains("ping data") && !output.contains("ADDR_ERROR"),
         "{output}"

@@ -13,6 +13,13 @@ pub const FILE: &str = concat!(
 );
 pub const WITH_OPENSM: &[&str] = &["--topology", FILE, "--sm", "opensm"];
 
+/// The tools wait a second for an answer, which an emulated guest on a busy host can miss.
+pub const PATIENT_TOOLS: &str = r#"
+    for tool in ib{linkinfo,netdiscover,ping,portstate,queryerrors,route,tracert} \
+        {perf,sa,smp}query sminfo smpdump; do
+        eval "$tool() { command $tool -t 30000 \"\$@\"; }"
+    done"#;
+
 /// The nodes by their names in `hcasim-ctl`, with their end ports' GUIDs and their descriptions.
 pub const NODES: [(&str, u64, &str); 5] = [
     ("left", 0x0002_c903_0000_0a00, "left"),
@@ -80,10 +87,10 @@ impl<'a> Fabric<'a> {
         port.unwrap()["lid"].as_u64().unwrap()
     }
 
-    /// A script in which `$left`, `$node0` and so on are LIDs.
+    /// A script in which `$left`, `$node0` and so on are LIDs, and the tools are patient.
     pub fn with_lids(&self, script: &str) -> String {
         let lids = NODES.map(|(name, ..)| format!("{name}={}", self.lid(name)));
-        format!("{}\n{script}", lids.join(" "))
+        format!("{PATIENT_TOOLS}\n{}\n{script}", lids.join(" "))
     }
 
     /// Runs such a script on node 0. Runs of blanks, and a field's leader of dots, become one space.

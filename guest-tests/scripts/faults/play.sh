@@ -88,12 +88,14 @@ host_time() {
     date --reference="$(mktemp -p .)" +%s%3N
 }
 
-# Runs a command, which must take a second, less a tick. Load cannot make that fail.
+# Runs a command, which must take a second, less a tick. Load cannot make that fail, but could
+# make it pass, so the rules must have fired too.
 is_slow() {
     local began
     began=$(host_time)
     "$@"
     (($(host_time) - began >= 990))
+    fired
 }
 
 # `start COMMAND` runs it in the background, and `finish` waits for it and prints its output.
