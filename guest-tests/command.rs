@@ -19,7 +19,7 @@ const TWO_NODES: &[&str] = &["-n", "2", "--no-load"];
 
 pub fn tests() -> Vec<Test> {
     let mut tests = vec![
-        Test::alone(
+        Test::light(
             "command::arguments_and_directory_arrive_unchanged",
             odd_arguments,
         ),
@@ -31,16 +31,16 @@ pub fn tests() -> Vec<Test> {
             "command::nodes_meet_and_the_first_failure_counts",
             nodes_meet,
         ),
-        Test::alone("command::a_reboot_runs_the_command_again", reboot),
-        Test::alone("command::the_shell_has_a_terminal", shell),
-        Test::alone("command::standard_input_is_a_script", script_on_stdin),
+        Test::light("command::a_reboot_runs_the_command_again", reboot),
+        Test::light("command::the_shell_has_a_terminal", shell),
+        Test::light("command::standard_input_is_a_script", script_on_stdin),
         Test::alone("command::two_runs_at_once", two_runs).full_only(),
-        Test::alone("command::a_timeout_gives_124", timeout),
-        Test::alone("command::a_timeout_ends_a_running_command", late_timeout).full_only(),
-        Test::alone("command::a_warning_gives_1", warning),
-        Test::alone("command::a_panic_gives_1", panic),
-        Test::alone("command::an_unbound_driver_gives_1", unbound_driver),
-        Test::alone("command::a_port_that_stays_down_gives_1", port_stays_down).full_only(),
+        Test::light("command::a_timeout_gives_124", timeout),
+        Test::light("command::a_timeout_ends_a_running_command", late_timeout).full_only(),
+        Test::light("command::a_warning_gives_1", warning),
+        Test::light("command::a_panic_gives_1", panic),
+        Test::light("command::an_unbound_driver_gives_1", unbound_driver),
+        Test::light("command::a_port_that_stays_down_gives_1", port_stays_down).full_only(),
         Test::shared("command::install_adds_packages", |cluster| {
             assert_has(&cluster.run(0, "hello"), "Hello, world!");
         })
@@ -56,7 +56,7 @@ pub fn tests() -> Vec<Test> {
             "command::{}_leaves_nothing_behind",
             signal.as_str().to_lowercase()
         );
-        tests.push(Test::alone(name, move || leaves_nothing(signal, status)));
+        tests.push(Test::light(name, move || leaves_nothing(signal, status)));
     }
     tests
 }

@@ -51,9 +51,9 @@ pub fn tests() -> Vec<Test> {
             recover(cluster, commands::NEVER)
         })
         .full_only(),
-        Test::alone("faults::a_scenario_shapes_the_card", runs::scenario),
-        Test::alone("faults::a_card_falls_off_the_bus", runs::off_the_bus).full_only(),
-        Test::alone("faults::only_strict_fails_on_a_violation", runs::lenient).full_only(),
+        Test::light("faults::a_scenario_shapes_the_card", runs::scenario),
+        Test::light("faults::a_card_falls_off_the_bus", runs::off_the_bus).full_only(),
+        Test::light("faults::only_strict_fails_on_a_violation", runs::lenient).full_only(),
     ]);
     tests
 }
@@ -65,10 +65,8 @@ fn on_two_nodes(name: &str, body: impl FnOnce(&Cluster) + Send + 'static) -> Tes
 
 fn play(cluster: &Cluster, transcript: &str) {
     let dir = cluster.session.dir();
-    if !dir.join("verbs_shell").exists() {
-        cluster.compile("verbs_shell");
-        fs::write(dir.join("play.sh"), include_str!("scripts/faults/play.sh")).unwrap();
-    }
+    cluster.compile("verbs_shell");
+    fs::write(dir.join("play.sh"), include_str!("scripts/faults/play.sh")).unwrap();
     let steps = Vec::from_iter(transcript.lines().map(str::trim).filter(|line| {
         let is_step = line.starts_with("0 ") || line.starts_with("1 ");
         assert!(

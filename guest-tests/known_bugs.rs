@@ -11,7 +11,7 @@ pub fn tests() -> Vec<Test> {
         Test::alone("known_bugs::unknown_gid", unknown_gid).full_only(),
         Test::alone("known_bugs::lost_port_info", lost_port_info),
         Test::alone("known_bugs::partition_not_first", partition_not_first),
-        Test::alone("known_bugs::fatal_error_while_unloading", unloading),
+        Test::light("known_bugs::fatal_error_while_unloading", unloading),
     ]
 }
 

@@ -1,6 +1,7 @@
 //! The driver finds the card, and the subnet comes up.
 
 use crate::harness::{Cluster, assert_has};
+use crate::subnet::two_switches::WITH_OPENSM;
 use crate::suite::Test;
 use crate::verbs::ping_pong;
 
@@ -12,7 +13,7 @@ pub fn tests() -> Vec<Test> {
             "probe::ports_are_active_with_lids_from_opensm",
             ports_are_active,
         )
-        .options(&["--sm", "opensm"]),
+        .options(WITH_OPENSM),
         Test::shared("probe::interrupts_are_msi_x", |cluster| {
             assert_has(&cluster.run(0, "grep mlx4 /proc/interrupts"), "PCI-MSIX");
         }),

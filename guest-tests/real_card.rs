@@ -1,6 +1,7 @@
 //! The stock tools show what they show of a real ConnectX-3. `docs/real-card.md` has the differences.
 
 use crate::harness::{Cluster, assert_has};
+use crate::subnet::two_switches::WITH_OPENSM;
 use crate::suite::Test;
 
 pub fn tests() -> Vec<Test> {
@@ -12,7 +13,7 @@ pub fn tests() -> Vec<Test> {
             let ibstat = cluster.run(0, "ibstat mlx4_0 1");
             assert_has(&ibstat, "Capability mask: 0x0251486a");
         })
-        .options(&["--sm", "opensm"]),
+        .options(WITH_OPENSM),
     ]
 }
 

@@ -11,12 +11,12 @@ use crate::suite::Test;
 
 pub fn tests() -> Vec<Test> {
     vec![
-        Test::alone(
+        Test::light(
             "serve::the_printed_arguments_attach_a_card",
             printed_arguments,
         ),
-        Test::alone("serve::unshared_memory_is_explained", unshared_memory),
-        Test::alone("serve::a_vf_has_a_socket_of_its_own", virtual_functions),
+        Test::light("serve::unshared_memory_is_explained", unshared_memory),
+        Test::light("serve::a_vf_has_a_socket_of_its_own", virtual_functions),
     ]
 }
 

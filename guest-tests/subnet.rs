@@ -68,11 +68,15 @@ fn further_files() -> Vec<PathBuf> {
 }
 
 fn discovery(name: &str, file: PathBuf, guests: usize) -> Test {
-    Test::alone(name, move || {
+    let body = move || {
         let cluster = Cluster::boot(guests, &["--topology", file.to_str().unwrap()]);
         assert_discovered(&cluster, &file, guests);
         cluster.stop().expect_status(0);
-    })
+    };
+    match guests {
+        1 => Test::light(name, body),
+        _ => Test::alone(name, body),
+    }
 }
 
 fn assert_discovered(cluster: &Cluster, file: &Path, guests: usize) {

@@ -1,10 +1,10 @@
-//! Declaring guest tests, and running them one fabric at a time.
+//! Declaring guest tests, and running them in an order that saves boots.
 
 use std::env;
 use std::process::ExitCode;
 use std::sync::Mutex;
 
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::{Arguments, Conclusion, Trial};
 
 use crate::harness::Cluster;
 
@@ -25,6 +25,7 @@ pub struct Test {
     setup: Setup,
     full_only: bool,
     spends_cluster: bool,
+    is_light: bool,
     body: Body,
 }
 
@@ -38,6 +39,14 @@ impl Test {
     /// A test that starts its own hcasim.
     pub fn alone(name: impl Into<String>, body: impl FnOnce() + Send + 'static) -> Self {
         Self::new(name.into(), Body::Alone(Box::new(body)))
+    }
+
+    /// The same, for a test that keeps only one core busy. Two of these run at a time.
+    pub fn light(name: impl Into<String>, body: impl FnOnce() + Send + 'static) -> Self {
+        Self {
+            is_light: true,
+            ..Self::alone(name, body)
+        }
     }
 
     pub fn nodes(mut self, nodes: usize) -> Self {
@@ -72,6 +81,7 @@ impl Test {
             },
             full_only: false,
             spends_cluster: false,
+            is_light: false,
             body,
         }
     }
@@ -83,6 +93,7 @@ impl Test {
             full_only,
             spends_cluster,
             body,
+            ..
         } = self;
         let run = move || {
             // A test that panics drops the cluster, so the next one starts afresh.
@@ -127,12 +138,21 @@ pub fn run(mut tests: Vec<Test>) -> ExitCode {
         let is_alone = matches!(test.body, Body::Alone(_));
         (is_alone, test.setup.clone(), test.spends_cluster)
     });
+    let (light, heavy) = tests.into_iter().partition(|test| test.is_light);
+    let conclusions = [run_with_threads(heavy, 1), run_with_threads(light, 2)];
+    match conclusions.iter().any(Conclusion::has_failed) {
+        true => ExitCode::FAILURE,
+        false => ExitCode::SUCCESS,
+    }
+}
+
+fn run_with_threads(tests: Vec<Test>, threads: usize) -> Conclusion {
     let arguments = Arguments {
-        test_threads: Some(1),
+        test_threads: Some(threads),
         ..Arguments::from_args()
     };
     let trials = tests.into_iter().map(Test::into_trial).collect();
     let conclusion = libtest_mimic::run(&arguments, trials);
     IDLE.lock().unwrap().take();
-    conclusion.exit_code()
+    conclusion
 }

@@ -15,12 +15,12 @@ const LEAK: &str = "node0-MOD_STAT_CFG-op0-skip0";
 
 pub fn tests() -> Vec<Test> {
     vec![
-        Test::alone(
+        Test::light(
             "sweep::a_leak_of_the_stock_driver_is_found_and_reproduced",
             stock_leak,
         ),
         Test::alone("sweep::each_way_that_a_case_can_end_is_told_apart", endings).full_only(),
-        Test::alone("sweep::a_clean_run_that_fails_gives_125", unclean).full_only(),
+        Test::light("sweep::a_clean_run_that_fails_gives_125", unclean).full_only(),
         Test::alone("sweep::the_debug_kernel_is_swept_to_the_end", debug).full_only(),
     ]
 }

@@ -10,7 +10,8 @@ use super::{Finished, Session};
 
 pub struct Cluster {
     pub session: Session,
-    jobs: Cell<u32>,
+    /// How many each node has been given.
+    jobs: Vec<Cell<u32>>,
 }
 
 impl Cluster {
@@ -36,17 +37,14 @@ impl Cluster {
         ]
         .concat();
         let session = Session::start_under(launcher, &args, |command| {
+            let dir = command.get_current_dir().unwrap();
             for node in 0..nodes {
-                let queue = command
-                    .get_current_dir()
-                    .unwrap()
-                    .join(format!("node{node}/queue"));
-                fs::create_dir_all(queue).unwrap();
+                fs::create_dir(dir.join(format!("node{node}"))).unwrap();
             }
         });
         let cluster = Self {
             session,
-            jobs: Cell::new(0),
+            jobs: vec![Cell::new(0); nodes],
         };
         (0..nodes).for_each(|node| cluster.wait_for_boot(node, 0));
         cluster
@@ -64,10 +62,11 @@ impl Cluster {
     }
 
     pub fn spawn(&self, node: usize, script: &str) -> Job<'_> {
-        let name = format!("job{}", self.jobs.replace(self.jobs.get() + 1));
+        let jobs = &self.jobs[node];
+        let name = format!("job{}", jobs.replace(jobs.get() + 1));
         let dir = self.node_dir(node);
         fs::write(dir.join("draft"), script).unwrap();
-        fs::rename(dir.join("draft"), dir.join("queue").join(&name)).unwrap();
+        fs::rename(dir.join("draft"), dir.join(&name)).unwrap();
         let title = format!("`{script}` on node{node}");
         Job {
             session: &self.session,
@@ -132,10 +131,14 @@ impl Cluster {
     /// Builds `programs/NAME.c` as `./NAME`. The host's C library and libibverbs are no newer than
     /// the guest's, so the guest needs no compiler.
     pub fn compile(&self, name: &str) {
+        let program = self.session.dir().join(name);
+        if program.exists() {
+            return;
+        }
         let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("guest-tests/programs");
         let status = Command::new("gcc")
             .args(["-O2", "-Wall", "-Wextra", "-Werror", "-o"])
-            .arg(self.session.dir().join(name))
+            .arg(program)
             .args([sources.join(format!("{name}.c")), sources.join("link.c")])
             .args(["-libverbs", "-lmlx4"])
             .status();

@@ -207,7 +207,7 @@ enum ibv_wc_status link_rdma(const struct link *link, enum ibv_wr_opcode opcode,
 
 	check(ibv_post_send(link->qp, &request, &refused), "ibv_post_send");
 	while (!(found = ibv_poll_cq(link->cq, 1, &completion)))
-		;
+		usleep(200);
 	if (found < 0)
 		errx(1, "ibv_poll_cq failed");
 	return completion.status;
