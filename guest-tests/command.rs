@@ -45,7 +45,8 @@ pub fn tests() -> Vec<Test> {
             assert_has(&cluster.run(0, "hello"), "Hello, world!");
         })
         .nodes(1)
-        .options(&["--no-load", "--install", "hello"]),
+        .options(&["--no-load", "--install", "hello"])
+        .full_only(),
     ];
     for (signal, status) in [
         (Signal::SIGINT, Some(130)),
@@ -56,7 +57,9 @@ pub fn tests() -> Vec<Test> {
             "command::{}_leaves_nothing_behind",
             signal.as_str().to_lowercase()
         );
-        tests.push(Test::light(name, move || leaves_nothing(signal, status)));
+        let test = Test::light(name, move || leaves_nothing(signal, status));
+        // SIGTERM takes the path of SIGINT.
+        tests.push(test.full_only_unless(signal != Signal::SIGTERM));
     }
     tests
 }

@@ -32,6 +32,10 @@ pub fn tests() -> Vec<Test> {
             promiscuous,
         ),
         on(STEERED, "ethernet::rss_and_ethtool_rules", rings),
+        on(STEERED, "ethernet::tcp_over_several_rings", |cluster| {
+            carry(cluster, "node0-ib")
+        })
+        .full_only(),
         on(STEERED, "ethernet::raw_ethernet_bw", raw_ethernet_bw),
         on(STEERED, "ethernet::raw_packet_qps", raw_packet),
         on(MIXED, "ethernet::beside_infiniband", beside_infiniband),
@@ -240,7 +244,6 @@ fn rings(cluster: &Cluster) {
         wait_for_rise(cluster, (0, &format!("rx{ring}_packets")), before + 39);
     }
     cluster.run(0, "ethtool -N eth1 delete 1");
-    carry(cluster, "node0-ib");
 }
 
 fn raw_ethernet_bw(cluster: &Cluster) {

@@ -1,4 +1,4 @@
-//! The reproducers in `fixtures/scenarios`, on each side of their fixes.
+//! The reproducers in `fixtures/scenarios`, on each side of their fixes where Debian has both.
 
 use std::path::Path;
 
@@ -9,8 +9,8 @@ pub fn tests() -> Vec<Test> {
     vec![
         Test::alone("known_bugs::srq_event_too_early", srq_event).full_only(),
         Test::alone("known_bugs::unknown_gid", unknown_gid).full_only(),
-        Test::alone("known_bugs::lost_port_info", lost_port_info),
-        Test::alone("known_bugs::partition_not_first", partition_not_first),
+        Test::alone("known_bugs::lost_port_info", lost_port_info).full_only(),
+        Test::alone("known_bugs::partition_not_first", partition_not_first).full_only(),
         Test::light("known_bugs::fatal_error_while_unloading", unloading),
     ]
 }

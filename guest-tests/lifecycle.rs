@@ -11,11 +11,10 @@ const SLACK_KIB: u64 = 512;
 
 pub fn tests() -> Vec<Test> {
     vec![
-        Test::alone("lifecycle::ten_driver_reloads", || {
-            ten_driver_reloads("builtin")
-        }),
+        Test::alone("lifecycle::four_driver_reloads", || reloads("builtin", 4)),
+        Test::alone("lifecycle::ten_driver_reloads", || reloads("builtin", 10)).full_only(),
         Test::alone("lifecycle::ten_driver_reloads_under_opensm", || {
-            ten_driver_reloads("opensm")
+            reloads("opensm", 10)
         })
         .full_only(),
         Test::alone("lifecycle::reboots", || reboots("opensm")),
@@ -44,10 +43,10 @@ fn assert_no_growth(readings: &[u64]) {
     );
 }
 
-fn ten_driver_reloads(sm: &str) {
+fn reloads(sm: &str, cycles: usize) {
     let cluster = Cluster::boot(2, &["--sm", sm]);
     // Under OpenSM, node 0 takes the SM down with it, and node 1 comes back to one that is running.
-    let readings = Vec::from_iter((0..10).map(|cycle| {
+    let readings = Vec::from_iter((0..cycles).map(|cycle| {
         let reload = "rmmod mlx4_ib mlx4_core; test ! -e /sys/class/infiniband/mlx4_0
                       modprobe --all mlx4_core mlx4_ib";
         cluster.run(cycle % 2, reload);

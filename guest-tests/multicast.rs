@@ -84,7 +84,9 @@ pub fn tests() -> Vec<Test> {
             }),
             test("multicast::many_groups", usual, |cluster, _| {
                 many_groups(cluster)
-            }),
+            })
+            // It is there for the hash chains, which only B0 has.
+            .full_only_unless(steering.in_dump == B0.in_dump),
             test("multicast::a_full_group", usual, full_group),
             test(
                 "multicast::blck_lb_ignored",

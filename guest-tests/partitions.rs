@@ -39,7 +39,8 @@ pub fn tests() -> Vec<Test> {
         ),
         trio::test("partitions::matrix_under_opensm", NO_SM, |cluster| {
             with_opensm(cluster, "full", "", || matrix(cluster, Guard::Switch));
-        }),
+        })
+        .full_only(),
         trio::test(
             "partitions::matrix_with_no_enforcement_by_switches",
             NO_SM,
@@ -58,7 +59,8 @@ pub fn tests() -> Vec<Test> {
                 // of the key (`osm_physp_has_pkey`), so the full members need both.
                 with_opensm(cluster, "both", "", || ipoib::children(cluster));
             },
-        ),
+        )
+        .full_only(),
     ]
 }
 

@@ -114,9 +114,15 @@ fn perftest() -> Vec<Test> {
                 let with_cm = matches!(transport, "RC" | "UD").then(|| format!("{flags} -R"));
                 for flags in [Some(flags), with_cm.as_deref()].into_iter().flatten() {
                     let test = perftest_case(&program, transport, flags);
+                    let is_new = match (verb, transport, flags.ends_with("-R")) {
+                        // `verbs` runs these at every size.
+                        ("send" | "write" | "read", "RC", false) => false,
+                        // The CM sets a QP up alike for every verb.
+                        (_, _, true) => verb == "send",
+                        _ => true,
+                    };
                     // The latency programs post the same work requests, one at a time.
-                    let is_quick = measure == "bw";
-                    tests.push(if is_quick { test } else { test.full_only() });
+                    tests.push(test.full_only_unless(measure == "bw" && is_new));
                 }
             }
         }

@@ -30,8 +30,8 @@ const APPLICABLE: [&str; 13] = [
 /// later test. So each of its tests gets a process.
 const CRASHES_PYTHON: &str = "test_qpex";
 
-/// Of those, the ones where the link layer matters most. On Ethernet the rest are for `make test-full`.
-const QUICK_ON_ETHERNET: [&str; 3] = ["test_addr", "test_qp", "test_rdmacm"];
+/// Of those, the one where the link layer matters most. On Ethernet the rest are for `make test-full`.
+const QUICK_ON_ETHERNET: &str = "test_addr";
 
 pub fn tests() -> Vec<Test> {
     let mut tests = Vec::new();
@@ -45,8 +45,7 @@ pub fn tests() -> Vec<Test> {
         };
         for file in APPLICABLE {
             let one = test(file, Box::new(move |other| other == file));
-            let is_quick = link == Link::Ib || QUICK_ON_ETHERNET.contains(&file);
-            tests.push(if is_quick { one } else { one.full_only() });
+            tests.push(one.full_only_unless(link == Link::Ib || file == QUICK_ON_ETHERNET));
         }
         let the_rest = Box::new(|file: &str| !APPLICABLE.contains(&file));
         // Among them is test_flow, whose rules need device-managed steering.

@@ -31,6 +31,9 @@ const PAIRS: [Pair; 6] = [
     [FIRST_LENT, Place::own(1)],
 ];
 
+/// One of each way: within a card, and to another.
+const QUICK_PAIRS: [Pair; 2] = [PROBED, [FIRST_LENT, Place::own(1)]];
+
 type Traffic = fn(&Cluster, Pair);
 const ON_ANY_LINK: [(&str, Traffic); 4] = [
     ("ip", traffic::ip),
@@ -84,12 +87,21 @@ fn both_ways(prefix: &str, options: &[&'static str]) -> Vec<Test> {
     }
     let name = |name| format!("{prefix}{name}");
     let mut tests = vec![Test::shared(name("every_function_is_active"), functions)];
-    tests.extend(kinds.into_iter().map(|(kind, traffic)| {
-        let pairs = pairs.clone();
-        Test::shared(name(kind), move |cluster| {
-            pairs.into_iter().for_each(|pair| traffic(cluster, pair));
-        })
-    }));
+    for (kind, traffic) in kinds {
+        let test = |name, pairs: Vec<Pair>| {
+            Test::shared(name, move |cluster| {
+                pairs.into_iter().for_each(|pair| traffic(cluster, pair));
+            })
+        };
+        // These two take UD and RC along every path.
+        let is_thorough = ["ip", "rping"].contains(&kind);
+        let (quick, rest): (Vec<_>, _) =
+            (pairs.iter()).partition(|pair| is_thorough || QUICK_PAIRS.contains(pair));
+        tests.push(test(name(kind), quick));
+        if !rest.is_empty() {
+            tests.push(test(name(kind) + "_between_the_other_pairs", rest).full_only());
+        }
+    }
     tests.extend([
         Test::shared(name("catastrophic_error"), failures::catastrophic_error),
         Test::shared(name("a_killed_guest_is_reclaimed"), failures::killed_guest).spends_cluster(),

@@ -24,7 +24,8 @@ pub fn tests() -> Vec<Test> {
             "subnet::ibnetdiscover_prints_back_to_back",
             fixtures.join("back-to-back.topo"),
             2,
-        ),
+        )
+        .full_only(),
         Test::alone(
             "subnet::a_standby_opensm_takes_over",
             failures::standby_takes_over,

@@ -66,6 +66,10 @@ impl Test {
         self
     }
 
+    pub fn full_only_unless(self, is_quick: bool) -> Self {
+        if is_quick { self } else { self.full_only() }
+    }
+
     /// For a shared test that leaves its nodes unfit for another. It runs last on its boot.
     pub fn spends_cluster(mut self) -> Self {
         self.spends_cluster = true;

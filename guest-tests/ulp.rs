@@ -12,7 +12,7 @@ use crate::harness::Cluster;
 use crate::suite::Test;
 
 pub fn tests() -> Vec<Test> {
-    vec![
+    let mut tests = vec![
         on_two(
             "ulp::ipoib_datagram_mode_offloads_ipv4",
             ipoib::offloads_ipv4,
@@ -23,25 +23,30 @@ pub fn tests() -> Vec<Test> {
         ),
         on_two("ulp::ipoib_datagram_mode_carries_ipv6", ipoib::ipv6),
         on_two("ulp::ipoib_connected_mode", ipoib::connected_mode),
-        on_two("ulp::nvme_over_fabrics", |cluster| {
-            storage::write_and_verify(cluster, "nvme.sh")
-        }),
-        on_two("ulp::srp", |cluster| {
-            storage::write_and_verify(cluster, "srp.sh")
-        }),
-        on_two("ulp::iser", |cluster| {
-            storage::write_and_verify(cluster, "iser.sh")
-        }),
-        on_two("ulp::nfs_over_rdma", |cluster| {
-            storage::write_and_verify(cluster, "nfs.sh")
-        }),
         with_mpi("ulp::mpi_all_reduce_over_ucx", mpi::UCX),
         with_mpi("ulp::mpi_all_reduce_over_libfabric", mpi::LIBFABRIC),
-    ]
+    ];
+    for (name, script) in [
+        ("ulp::nvme_over_fabrics", "nvme.sh"),
+        ("ulp::srp", "srp.sh"),
+        ("ulp::iser", "iser.sh"),
+        ("ulp::nfs_over_rdma", "nfs.sh"),
+    ] {
+        let body = |size| move |cluster: &Cluster| storage::write_and_verify(cluster, script, size);
+        tests.push(on_two(name, body(storage::BRIEF)));
+        let name = format!("{name}_at_full_length");
+        // The option changes nothing, but gives these a boot on which no script has run yet.
+        tests.push(
+            on_two(&name, body(storage::FULL))
+                .options(&["--sm", "builtin"])
+                .full_only(),
+        );
+    }
+    tests
 }
 
 /// IPoIB and storage have the same packages, and so share a layer and a boot.
-fn on_two(name: &str, body: fn(&Cluster)) -> Test {
+fn on_two(name: &str, body: impl FnOnce(&Cluster) + Send + 'static) -> Test {
     Test::shared(name, move |cluster| {
         share_scripts(cluster);
         body(cluster);

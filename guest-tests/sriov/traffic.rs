@@ -7,7 +7,7 @@ use crate::harness::{CM_LISTENER, Cluster, Job, assert_has};
 const TCP_LISTENER: &str = "ss --no-header --listening --tcp sport = 18515";
 
 /// A PCI function as a guest has it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Place {
     pub node: usize,
     /// 0 is the node's own, which may be a VF of another node's card.
