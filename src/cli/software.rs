@@ -1,17 +1,19 @@
 //! The options that say what the guests run: QEMU, packages, kernels, modules and rdma-core.
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+mod per_node;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{panic, thread};
 
-use anyhow::{Context, Result, ensure};
-use clap::builder::{OsStringValueParser, TypedValueParser};
+use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use hcasim::daemon::Attach;
 
 use super::refuse;
 use crate::vm::{Cache, Choice, Image, Kernels, Package, Qemu, RdmaCore, Software, Source};
+use per_node::pick;
+pub use per_node::{PerNode, any_path, per_node, require_node};
 
 #[derive(Args)]
 pub struct SoftwareOptions {
@@ -74,6 +76,20 @@ fn parse_attach(text: &Path) -> Result<Attach> {
         .context("give vhost-user or vfio-user")
 }
 
+/// One for each of `ways`. `found` saves looking for one of them again.
+fn qemus_for(cache: &Cache, ways: &[Attach], found: Option<Qemu>) -> Result<Vec<Qemu>> {
+    let mut qemus = Vec::<Qemu>::new();
+    for &attach in ways {
+        let known = qemus
+            .iter()
+            .chain(&found)
+            .find(|qemu| qemu.attach == attach)
+            .cloned();
+        qemus.push(known.map_or_else(|| Qemu::get(cache, attach), Ok)?);
+    }
+    Ok(qemus)
+}
+
 /// All that guests boot from.
 pub struct Prepared {
     pub qemus: Vec<Qemu>,
@@ -86,12 +102,19 @@ impl SoftwareOptions {
     pub fn prepare(&self, cache: &Cache, nodes: usize) -> Result<Prepared> {
         let choices = self.choices(nodes);
         let kernels = Kernels::get(cache, &choices, self.build)?;
-        let mut qemus = Vec::<Qemu>::new();
-        for attach in (0..nodes).map(|node| self.attach.of(node)) {
-            let known = qemus.iter().find(|qemu| qemu.attach == attach).cloned();
-            qemus.push(known.map_or_else(|| Qemu::get(cache, attach), Ok)?);
-        }
-        let image = Image::get_or_build(cache, &self.install)?;
+        let ways = Vec::from_iter((0..nodes).map(|node| self.attach.of(node)));
+        // A wrong HCASIM_QEMU is refused before the image is begun.
+        let found = match ways.contains(&Attach::VhostUser) {
+            true => Qemu::find(cache)?,
+            false => None,
+        };
+        // Building the image uses one core, and so does much of building QEMU.
+        let (qemus, image) = thread::scope(|scope| {
+            let image = scope.spawn(|| Image::get_or_build(cache, &self.install));
+            (qemus_for(cache, &ways, found), image.join())
+        });
+        let qemus = qemus?;
+        let image = image.unwrap_or_else(|cause| panic::resume_unwind(cause))?;
         let software = Software::for_nodes(cache, &image, &kernels, &choices)?;
         Ok(Prepared {
             qemus,
@@ -131,82 +154,5 @@ impl SoftwareOptions {
             rdma_core: pick(&self.rdma_core, node),
         };
         (0..nodes).map(choice).collect()
-    }
-}
-
-/// An option's value, for the node in front of it if there is one.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PerNode<T> {
-    pub node: Option<u8>,
-    pub value: T,
-}
-
-pub fn per_node<T: Clone + Send + Sync + 'static>(
-    parse: fn(&Path) -> Result<T>,
-) -> impl TypedValueParser<Value = PerNode<T>> {
-    OsStringValueParser::new().try_map(move |text: OsString| {
-        let (node, rest) = split_node(&text)?;
-        ensure!(!rest.is_empty(), "the value is empty");
-        let value = parse(rest.as_ref())?;
-        Ok(PerNode { node, value })
-    })
-}
-
-pub fn any_path(path: &Path) -> Result<PathBuf> {
-    Ok(path.to_owned())
-}
-
-pub fn require_node(flag: &str, node: usize, nodes: usize) {
-    if node >= nodes {
-        refuse(format_args!(
-            "{flag} names node{node}, but the last node is node{}",
-            nodes - 1
-        ));
-    }
-}
-
-fn split_node(text: &OsStr) -> Result<(Option<u8>, &OsStr)> {
-    let mut halves = text.as_bytes().splitn(2, |&byte| byte == b'=');
-    let head = String::from_utf8_lossy(halves.next().unwrap_or_default()).to_lowercase();
-    let is_number = |text: &&str| !text.is_empty() && text.bytes().all(|b| b.is_ascii_digit());
-    match (head.strip_prefix("node").filter(is_number), halves.next()) {
-        (Some(number), Some(rest)) => {
-            let node = number.parse().ok().context("there is no such node")?;
-            Ok((Some(node), OsStr::from_bytes(rest)))
-        }
-        _ => Ok((None, text)),
-    }
-}
-
-/// The last value that names the node, or else the last that names none.
-fn pick<T: Clone>(values: &[PerNode<T>], node: usize) -> Option<T> {
-    let last = |node| values.iter().rfind(|v| v.node.map(usize::from) == node);
-    let found = last(Some(node)).or_else(|| last(None));
-    found.map(|found| found.value.clone())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_node_name_is_split_off() {
-        for (text, node, rest) in [
-            ("node12=a=b", Some(12), "a=b"),
-            ("Node1=6.1", Some(1), "6.1"),
-            ("./node1=a", None, "./node1=a"),
-            ("nodes=a", None, "nodes=a"),
-            ("node1", None, "node1"),
-        ] {
-            assert_eq!(split_node(text.as_ref()).unwrap(), (node, rest.as_ref()));
-        }
-        assert!(split_node("node999=a".as_ref()).is_err());
-    }
-
-    #[test]
-    fn a_value_for_one_node_beats_one_for_all_in_any_order() {
-        let values = [(Some(1), 'a'), (None, 'b'), (None, 'c')];
-        let values = values.map(|(node, value)| PerNode { node, value });
-        assert_eq!([0, 1].map(|n| pick(&values, n)), [Some('c'), Some('a')]);
     }
 }
