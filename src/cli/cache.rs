@@ -1,9 +1,10 @@
 //! `hcasim cache`.
 
+use std::fs;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use indicatif::HumanBytes;
 use serde_json::json;
@@ -27,7 +28,7 @@ pub struct Options {
 
 #[derive(Subcommand)]
 enum Verb {
-    /// Print each entry with its size, as no verb does
+    /// Print each entry with its size (the default)
     List,
     /// Remove entries, but for those that are being built
     Clear {
@@ -38,7 +39,8 @@ enum Verb {
 }
 
 pub fn cache(options: &Options) -> Result<ExitCode> {
-    let mut entries = Cache::of_user()?.entries()?;
+    let cache = Cache::of_user()?;
+    let mut entries = cache.entries()?;
     let mut is_clearing = false;
     if let Some(Verb::Clear { names }) = &options.verb {
         if let Some(name) =
@@ -50,6 +52,11 @@ pub fn cache(options: &Options) -> Result<ExitCode> {
         }
         entries.retain(|entry| names.is_empty() || names.iter().any(|name| entry.is_called(name)));
         is_clearing = true;
+        // Debian's list of kernels is a file, and so no entry.
+        let list = cache.root().join("debian-kernels");
+        if names.is_empty() && list.exists() {
+            fs::remove_file(&list).with_context(|| format!("cannot remove {}", list.display()))?;
+        }
     }
     let mut table = Vec::new();
     for entry in entries {

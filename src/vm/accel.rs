@@ -14,6 +14,8 @@ use super::{Cache, Image, Qemu};
 
 /// Several times what a boot takes under a KVM that works.
 const PROBE_LIMIT: Duration = Duration::from_secs(5);
+/// Every boot of the host leaves an answer behind.
+const KEEP: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Accel {
@@ -25,7 +27,7 @@ pub enum Accel {
 
 impl Accel {
     /// KVM if it can run the guest's kernel. Under nested virtualisation `/dev/kvm` may open and
-    /// yet hang the guest, so this boots one, once for each boot of the host.
+    /// yet hang the guest, so this boots one, once for each boot of the host and each QEMU.
     pub fn detect(cache: &Cache, qemu: &Qemu, image: &Image) -> Result<Self> {
         if File::options()
             .read(true)
@@ -37,7 +39,7 @@ impl Accel {
         }
         let host_boot = fs::read("/proc/sys/kernel/random/boot_id")?;
         let inputs = [&host_boot, qemu.path().as_os_str().as_encoded_bytes()];
-        let answer = cache.entry("kvm", inputs).get_or_build(|out| {
+        let answer = cache.entry("kvm", inputs).get_or_build_for(KEEP, |out| {
             if Self::Kvm
                 .reaches_user_space(qemu, image)
                 .context("cannot try KVM")?
