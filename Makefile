@@ -1,4 +1,4 @@
-# Every target installs what it needs first. See docs/command-line.md for the command itself.
+# Every target installs what it needs first. docs/testing.md describes them.
 
 export PATH := $(HOME)/.cargo/bin:$(PATH)
 
@@ -6,9 +6,10 @@ HCASIM := target/release/hcasim
 GUEST := cargo test --locked --release --test guest --
 KERNELS ?= 6.1 7.3
 RUFF := target/ruff/bin/ruff
-SCRIPTS = $(shell grep -rlE '^\#(!/.*sh$$| shellcheck shell=)' .ci fixtures guest-tests packaging qemu src)
+SCRIPTS = $(shell grep -rlE '^\#(!/.*sh$$| shellcheck shell=)' .ci examples fixtures guest-tests packaging qemu src \
+	$(wildcard fuzz/*.sh))
 
-.PHONY: build run test test-full test-matrix lint bench deb debug-kernel tools
+.PHONY: build run test test-full test-matrix fuzz soak lint bench deb debug-kernel tools
 .NOTPARALLEL:
 
 build: tools
@@ -16,24 +17,32 @@ build: tools
 	$(HCASIM) prepare
 
 run: build
-	$(HCASIM) run -n 2 --timeout 600 -- guest-tests/demo.sh
+	$(HCASIM) run -n 2 --timeout 600 -- examples/demo.sh
 
 # Unit tests use the dev profile for its overflow checks; guests need the optimised card.
 test: build
 	cargo test --locked
-	$(GUEST) $(GUEST_TESTS)
+	$(GUEST) $(SLOW) $(GUEST_TESTS)
 
-test-full: GUEST_TESTS += --include-ignored
+# Not in GUEST_TESTS, where a value on make's command line would replace it.
+test-full: SLOW = --include-ignored
 test-full: test
 
 test-matrix: build
 	HCASIM_ATTACH=vfio-user $(GUEST)
 	set -e; for options in $(KERNELS:%=--kernel=%) --iommu; do for topic in verbs:: diags::; do \
-		HCASIM_TEST_OPTIONS=$$options $(GUEST) $$topic; done; done
+		HCASIM_TEST_OPTIONS=$$options $(GUEST) $$topic --skip pyverbs::; done; done
 
+fuzz: tools
+	fuzz/run.sh
+
+soak: build
+	$(GUEST) --include-ignored soak::
+
+# --all-targets leaves out the guest tests, even beside --test guest.
 lint: tools $(RUFF)
 	cargo fmt --check
-	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --all-targets --features test-driver -- -D warnings
 	cargo clippy --locked --test guest -- -D warnings
 	shellcheck --external-sources $(SCRIPTS)
 	$(RUFF) check --no-cache guest-tests

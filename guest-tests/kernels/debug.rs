@@ -84,6 +84,7 @@ fn is_caught(fault: &str, report: &str) {
 }
 
 fn gdb() {
+    run(Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.ci/install-tools")).arg("gdb"));
     let tree = debug_kernel();
     let dir = tempfile::tempdir().unwrap();
     let socket = dir.path().join("gdb");
