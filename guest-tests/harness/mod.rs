@@ -16,6 +16,7 @@ pub use cluster::{Cluster, Job};
 pub use session::Session;
 
 /// The path of a file in `fixtures/`.
+#[allow(unused_macros, reason = "the benchmarks need no fixture")]
 macro_rules! fixture {
     ($name:literal) => {
         concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/", $name)
