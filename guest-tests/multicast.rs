@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use crate::harness::{Cluster, assert_has};
+use crate::harness::{Cluster, assert_has, fixture};
 use crate::suite::Test;
-use crate::trio::{self, NODES, USUAL, assert_rows, fixture, rows, run_on_all};
+use crate::trio::{self, NODES, USUAL, assert_rows, rows};
 
 mod joins;
 
@@ -72,7 +72,7 @@ pub fn tests() -> Vec<Test> {
         let test = |name: &str, options: &[&'static str], body: fn(&Cluster, Steering)| {
             let name = format!("{name}_in_{}", steering.in_dump);
             trio::test(&name, options, move |cluster| {
-                for log in run_on_all(cluster, "dmesg | grep 'Steering mode is'") {
+                for log in cluster.run_on_each::<NODES>("dmesg | grep 'Steering mode is'") {
                     assert_has(&log, steering.in_driver);
                 }
                 body(cluster, steering);
@@ -84,7 +84,9 @@ pub fn tests() -> Vec<Test> {
             }),
             test("multicast::many_groups", usual, |cluster, _| {
                 many_groups(cluster)
-            }),
+            })
+            // It is there for the hash chains, which only B0 has.
+            .full_only_unless(steering.in_dump == B0.in_dump),
             test("multicast::a_full_group", usual, full_group),
             test(
                 "multicast::blck_lb_ignored",
@@ -113,7 +115,7 @@ fn has_blck_lb(qp: usize) -> bool {
 
 fn matrix(cluster: &Cluster, steering: Steering, blocks: Blocks) {
     cluster.compile("multicast_matrix");
-    let outputs = run_on_all(cluster, "./multicast_matrix");
+    let outputs = cluster.run_on_each::<NODES>("./multicast_matrix");
     let attached = rows::<2>(&outputs, "attached");
     assert_eq!(attached.len(), NODES * QPS * ROUNDS / 2);
     let mut want = Vec::new();

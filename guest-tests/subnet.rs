@@ -10,6 +10,7 @@ use std::{env, fs};
 
 use crate::harness::Cluster;
 use crate::suite::Test;
+use two_switches::PATIENT_TOOLS;
 
 pub fn tests() -> Vec<Test> {
     let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/topologies");
@@ -23,7 +24,8 @@ pub fn tests() -> Vec<Test> {
             "subnet::ibnetdiscover_prints_back_to_back",
             fixtures.join("back-to-back.topo"),
             2,
-        ),
+        )
+        .full_only(),
         Test::alone(
             "subnet::a_standby_opensm_takes_over",
             failures::standby_takes_over,
@@ -67,14 +69,18 @@ fn further_files() -> Vec<PathBuf> {
 }
 
 fn discovery(name: &str, file: PathBuf, guests: usize) -> Test {
-    Test::alone(name, move || {
+    let body = move || {
         let cluster = Cluster::boot(guests, &["--topology", file.to_str().unwrap()]);
         assert_discovered(&cluster, &file, guests);
         cluster.stop().expect_status(0);
-    })
+    };
+    match guests {
+        1 => Test::light(name, body),
+        _ => Test::alone(name, body),
+    }
 }
 
 fn assert_discovered(cluster: &Cluster, file: &Path, guests: usize) {
-    let printed = cluster.run(0, "ibnetdiscover");
+    let printed = cluster.run(0, &format!("{PATIENT_TOOLS}\nibnetdiscover"));
     graph::assert_same(&fs::read_to_string(file).unwrap(), &printed, guests);
 }

@@ -1,10 +1,10 @@
-//! Declaring guest tests, and running them one fabric at a time.
+//! Declaring guest tests, and running them in an order that saves boots.
 
 use std::env;
 use std::process::ExitCode;
 use std::sync::Mutex;
 
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::{Arguments, Conclusion, Trial};
 
 use crate::harness::Cluster;
 
@@ -24,11 +24,14 @@ pub struct Test {
     name: String,
     setup: Setup,
     full_only: bool,
+    spends_cluster: bool,
+    is_light: bool,
     body: Body,
 }
 
 impl Test {
-    /// A test on two running nodes, which it must leave as it found them.
+    /// A test on running nodes, two unless [`Self::nodes`] says otherwise. It must leave them as it
+    /// found them, unless it [spends](Self::spends_cluster) them.
     pub fn shared(name: impl Into<String>, body: impl FnOnce(&Cluster) + Send + 'static) -> Self {
         Self::new(name.into(), Body::Shared(Box::new(body)))
     }
@@ -36,6 +39,14 @@ impl Test {
     /// A test that starts its own hcasim.
     pub fn alone(name: impl Into<String>, body: impl FnOnce() + Send + 'static) -> Self {
         Self::new(name.into(), Body::Alone(Box::new(body)))
+    }
+
+    /// The same, for a test that keeps only one core busy. Two of these run at a time.
+    pub fn light(name: impl Into<String>, body: impl FnOnce() + Send + 'static) -> Self {
+        Self {
+            is_light: true,
+            ..Self::alone(name, body)
+        }
     }
 
     pub fn nodes(mut self, nodes: usize) -> Self {
@@ -55,6 +66,16 @@ impl Test {
         self
     }
 
+    pub fn full_only_unless(self, is_quick: bool) -> Self {
+        if is_quick { self } else { self.full_only() }
+    }
+
+    /// For a shared test that leaves its nodes unfit for another. It runs last on its boot.
+    pub fn spends_cluster(mut self) -> Self {
+        self.spends_cluster = true;
+        self
+    }
+
     fn new(name: String, body: Body) -> Self {
         Self {
             name,
@@ -63,6 +84,8 @@ impl Test {
                 options: Vec::new(),
             },
             full_only: false,
+            spends_cluster: false,
+            is_light: false,
             body,
         }
     }
@@ -72,7 +95,9 @@ impl Test {
             name,
             setup,
             full_only,
+            spends_cluster,
             body,
+            ..
         } = self;
         let run = move || {
             // A test that panics drops the cluster, so the next one starts afresh.
@@ -101,7 +126,7 @@ impl Test {
                     );
                     // The cluster goes on, so --strict has no exit status to give yet.
                     assert!(!messages.contains("driver violation"), "{messages}");
-                    *IDLE.lock().unwrap() = Some((setup, cluster));
+                    *IDLE.lock().unwrap() = (!spends_cluster).then_some((setup, cluster));
                 }
             }
             Ok(())
@@ -113,13 +138,25 @@ impl Test {
 static IDLE: Mutex<Option<(Setup, Cluster)>> = Mutex::new(None);
 
 pub fn run(mut tests: Vec<Test>) -> ExitCode {
-    tests.sort_by_key(|test| (matches!(test.body, Body::Alone(_)), test.setup.clone()));
+    tests.sort_by_key(|test| {
+        let is_alone = matches!(test.body, Body::Alone(_));
+        (is_alone, test.setup.clone(), test.spends_cluster)
+    });
+    let (light, heavy) = tests.into_iter().partition(|test| test.is_light);
+    let conclusions = [run_with_threads(heavy, 1), run_with_threads(light, 2)];
+    match conclusions.iter().any(Conclusion::has_failed) {
+        true => ExitCode::FAILURE,
+        false => ExitCode::SUCCESS,
+    }
+}
+
+fn run_with_threads(tests: Vec<Test>, threads: usize) -> Conclusion {
     let arguments = Arguments {
-        test_threads: Some(1),
+        test_threads: Some(threads),
         ..Arguments::from_args()
     };
     let trials = tests.into_iter().map(Test::into_trial).collect();
     let conclusion = libtest_mimic::run(&arguments, trials);
     IDLE.lock().unwrap().take();
-    conclusion.exit_code()
+    conclusion
 }

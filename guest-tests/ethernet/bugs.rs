@@ -1,9 +1,8 @@
 //! Kernel bugs that need a particular Ethernet card.
 
 use super::{DEVICE_MANAGED, PING, raw_packet};
-use crate::harness::{Cluster, assert_has};
+use crate::harness::{Cluster, assert_has, fixture};
 use crate::suite::Test;
-use crate::trio::fixture;
 
 pub fn tests() -> Vec<Test> {
     let mut tests = vec![Test::alone("ethernet::bugs::without_roce", without_roce)];
@@ -43,6 +42,7 @@ fn without_roce() {
     cluster.run(1, &format!("{PING} node0-ib"));
     raw_packet(&cluster);
     assert_has(&cluster.run(1, "! ./raw_packet"), "no device");
+    cluster.stop().expect_status(0);
 }
 
 /// `command` destroys what had the event. Only node 0 has the rule, so on node 1 it ends.

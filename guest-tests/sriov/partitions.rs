@@ -2,10 +2,7 @@
 
 use super::traffic::Place;
 use super::{IOV, reload};
-use crate::capture::{finish, tshark};
-use crate::harness::{Cluster, assert_has};
-use crate::programs::CM_LISTENER;
-use crate::trio::fixture;
+use crate::harness::{CM_LISTENER, Cluster, assert_has, fixture, tshark};
 
 /// In the physical table.
 const FULL_INDEX: u8 = 1;
@@ -84,13 +81,16 @@ pub fn members() {
             address(LIMITED_AND_LENT)
         ),
     );
+    // The CM's MADs get through by the port's full copy of the key, but no data does.
     let output = rping(&cluster, strangers);
+    let retry_exceeded = "cq completion failed status 12\n";
+    assert_has(&output, retry_exceeded);
     assert!(
         !output.contains("ping data") && !output.contains("ADDR_ERROR"),
         "{output}"
     );
 
-    let capture = finish(&mut cluster);
+    let capture = cluster.finish_capture();
     let keys = |filter| {
         let filter = format!(r#"frame.interface_name == "node0:1" && {filter}"#);
         let keys = tshark(&capture, &filter, "infiniband.bth.p_key");
