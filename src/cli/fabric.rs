@@ -4,16 +4,19 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::Args;
-use hcasim::daemon::Uplink;
+use clap::builder::FalseyValueParser;
+use hcasim::daemon::{Daemon, Uplink};
 use hcasim::fabric::{Fabric, Policy, Topology};
 use hcasim::hca::{Link, Profile};
 use hcasim::lab::trace::{Filter, Trace};
 use hcasim::lab::{Capture, Lab, Scenario};
 
-use super::{profile, refuse, refuse_file};
-use crate::vm::SubnetManager;
+use super::{CANNOT_RUN, profile, refuse, refuse_file};
+use crate::vm::{StartDaemon, SubnetManager};
 
 const LARGEST_FILE: u64 = 64 << 20;
 
@@ -71,6 +74,14 @@ pub struct FabricOptions {
     /// Exit with 1 if a driver breaks the card's contract
     #[arg(long)]
     pub strict: bool,
+
+    /// Let the daemon's threads make any system call, as a profiler or an unusual C library may need
+    #[arg(long, env = "HCASIM_NO_SECCOMP", value_parser = FalseyValueParser::new())]
+    no_seccomp: bool,
+
+    /// The capture or the trace could not be written to its end.
+    #[arg(skip)]
+    is_cut_short: Arc<AtomicBool>,
 }
 
 impl FabricOptions {
@@ -118,16 +129,34 @@ impl FabricOptions {
         }
         if let Some(path) = &self.capture {
             let capture = Capture::create(path).unwrap_or_else(|error| refuse_file(path, error));
-            capture.attach(&mut fabric);
+            capture
+                .flag_failure(self.is_cut_short.clone())
+                .attach(&mut fabric);
         }
         if let Some(path) = &self.trace {
             let trace = Trace::create(path, self.trace_filter.clone().unwrap_or_default());
-            lab.set_trace(
-                &mut fabric,
-                trace.unwrap_or_else(|error| refuse_file(path, error)),
-            );
+            let trace = trace.unwrap_or_else(|error| refuse_file(path, error));
+            lab.set_trace(&mut fabric, trace.flag_failure(self.is_cut_short.clone()));
         }
         (fabric, lab, sm)
+    }
+
+    pub fn start_daemon(&self) -> StartDaemon {
+        if self.no_seccomp {
+            Daemon::with_lab
+        } else {
+            Daemon::confined
+        }
+    }
+
+    /// The exit status if all else went well.
+    pub fn status_of_files(&self) -> u8 {
+        if !self.is_cut_short.load(Ordering::Relaxed) {
+            return 0;
+        }
+        // The error itself may be hours back.
+        log::error!("the capture or the trace is incomplete, since a write failed");
+        CANNOT_RUN
     }
 
     /// Has later fabrics built with no trace and no capture. Returns whether there was either.

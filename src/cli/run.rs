@@ -40,7 +40,8 @@ Exit status:
        with --strict, a driver violation
   2    bad usage, or a bad file
   124  --timeout ran out
-  125  hcasim could not run the test, or a node's QEMU died";
+  125  hcasim could not run the test, or a node's QEMU died; or all went well, but
+       --capture or --trace could not be written to the end";
 
 /// What `run` and `sweep` both take.
 #[derive(Args)]
@@ -123,9 +124,10 @@ pub fn run(options: Options) -> Result<ExitCode> {
     guests.timeout = options.timeout.map(Duration::from_secs);
     let outcome = vm::run(fabric, &guests, &Cache::of_user()?.root().join("logs"))?;
     let is_violated = conclude(&guests.lab, options.setup.fabric.strict);
+    let of_files = options.setup.fabric.status_of_files();
     Ok(ExitCode::from(match outcome {
         Outcome::Success if is_violated => 1,
-        Outcome::Success => 0,
+        Outcome::Success => of_files,
         Outcome::CommandFailed(status) => status,
         Outcome::GuestFailed => 1,
         Outcome::TimedOut => 124,
@@ -194,6 +196,7 @@ pub fn prepare(
         socket_dir: options.dir.clone(),
         uplink: options.fabric.uplink.clone(),
         host_id: options.fabric.host_id,
+        start_daemon: options.fabric.start_daemon(),
         ctl: super::ctl::for_guest,
         lab,
         job,

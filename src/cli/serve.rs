@@ -4,12 +4,11 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{self, PathBuf};
 use std::process::ExitCode;
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
-use hcasim::daemon::Daemon;
 use hcasim::hca::Function;
 use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -18,7 +17,7 @@ use signal_hook::iterator::Signals;
 use super::fabric::{FabricOptions, conclude};
 use super::libvirt;
 use super::software::AttachOptions;
-use crate::vm::Card;
+use crate::vm::{Card, make_socket_dir};
 
 const TICK: Duration = Duration::from_millis(200);
 
@@ -56,9 +55,9 @@ pub fn serve(options: &Options) -> Result<ExitCode> {
     let vfs = fabric.card_mut(0).vfs();
     options.attach.check(fabric.cards(), vfs, options.iommu);
     let dir = path::absolute(&options.dir)?;
-    fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
+    make_socket_dir(&dir)?;
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
-    let mut daemon = Daemon::with_lab(fabric, lab.clone(), &dir)?;
+    let mut daemon = options.fabric.start_daemon()(fabric, lab.clone(), &dir)?;
     if let Some(uplink) = &options.fabric.uplink {
         daemon.open_uplink(uplink)?;
     }
@@ -87,7 +86,9 @@ pub fn serve(options: &Options) -> Result<ExitCode> {
         thread::sleep(TICK);
     }
     daemon.stop()?;
-    Ok(u8::from(conclude(&lab, options.fabric.strict)).into())
+    let is_violated = conclude(&lab, options.fabric.strict);
+    let of_files = options.fabric.status_of_files();
+    Ok(if is_violated { 1 } else { of_files }.into())
 }
 
 fn describe(options: &Options, name: &str, card: &Card) -> Result<Vec<u8>> {

@@ -7,6 +7,7 @@ mod mailbox;
 mod pace;
 mod sched;
 mod seat;
+mod seccomp;
 mod sleep;
 mod socket;
 mod supervisor;
@@ -29,7 +30,7 @@ use engine::Engine;
 use latch::Latch;
 use mailbox::Mailbox;
 pub use seat::Seat;
-use socket::Socket;
+use socket::{Socket, SocketFile};
 use supervisor::Supervisor;
 pub use uplink::Uplink;
 
@@ -45,6 +46,8 @@ pub struct Daemon {
     lab: Lab,
     engine: Option<JoinHandle<Result<()>>>,
     supervisors: Vec<JoinHandle<Result<()>>>,
+    /// Kept here, since a confined thread cannot remove a file.
+    files: Vec<SocketFile>,
 }
 
 impl Daemon {
@@ -58,7 +61,21 @@ impl Daemon {
     }
 
     /// Like [`Self::start`], for a fabric that a lab is at work on already.
-    pub fn with_lab(mut fabric: Fabric, lab: Lab, dir: &Path) -> Result<Self> {
+    pub fn with_lab(fabric: Fabric, lab: Lab, dir: &Path) -> Result<Self> {
+        Self::new(fabric, lab, dir, false)
+    }
+
+    /// Like [`Self::with_lab`], with a seccomp filter on the daemon's threads, and so on the fabric's
+    /// hooks. They can use what is open already, but cannot open a file, make a socket or
+    /// start a program. The process's other threads stay free.
+    ///
+    /// Opening a file to read it fails. Any other forbidden call raises SIGSYS, for which this installs
+    /// a handler that prints the call's number and ends the process with status 125.
+    pub fn confined(fabric: Fabric, lab: Lab, dir: &Path) -> Result<Self> {
+        Self::new(fabric, lab, dir, true)
+    }
+
+    fn new(mut fabric: Fabric, lab: Lab, dir: &Path, is_confined: bool) -> Result<Self> {
         let seats = Vec::from_iter((0..fabric.cards()).flat_map(|node| {
             (0..=fabric.card_mut(node).vfs()).map(move |number| Seat::new(node, Function(number)))
         }));
@@ -68,7 +85,7 @@ impl Daemon {
             .mode(0o700)
             .create(dir)
             .with_context(|| format!("cannot create {}", dir.display()))?;
-        let (mut paths, mut sockets) = (Vec::new(), Vec::new());
+        let (mut paths, mut sockets, mut files) = (Vec::new(), Vec::new(), Vec::new());
         for &seat in &seats {
             let ways = [(Attach::VhostUser, "sock"), (Attach::VfioUser, "vfio")];
             // QEMU hides the SR-IOV capability of a vfio-user device.
@@ -80,54 +97,66 @@ impl Daemon {
             let mut own = Vec::new();
             for (attach, ending) in ways.into_iter().take(count) {
                 let path = dir.join(format!("{seat}.{ending}"));
-                own.push((attach, Socket::listen(&path)?));
+                let (socket, file) = Socket::listen(&path)?;
+                own.push((attach, socket));
+                files.push(file);
                 paths.push((seat, attach, path));
             }
             sockets.push(own);
         }
 
-        let control = Socket::listen(&dir.join(control::SOCKET_NAME))?;
+        let (control, file) = Socket::listen(&dir.join(control::SOCKET_NAME))?;
+        files.push(file);
 
         let (mailbox, inbox) = mailbox::new()?;
-        let stopping = Latch::new()?;
-        // With no engine, even after a panic, guests must be hung up on or they wait forever.
-        let stop_on_exit = stopping.set_on_drop();
-        let its_lab = lab.clone();
-        let engine = spawn("engine".into(), move || {
-            let _stop_on_exit = stop_on_exit;
-            Engine::new(fabric, its_lab, inbox)?.run()
-        })?;
         let mut daemon = Self {
             sockets: paths,
             has_uplink: false,
-            stopping,
+            stopping: Latch::new()?,
             mailbox,
             lab,
-            engine: Some(engine),
+            engine: None,
             supervisors: Vec::new(),
+            files,
         };
-        for (seat, sockets) in seats.into_iter().zip(sockets) {
-            let supervisor = Supervisor {
-                seat,
-                sockets,
-                mailbox: daemon.mailbox.clone(),
-                stopping: daemon.stopping.clone(),
-            };
-            daemon
-                .supervisors
-                .push(spawn(seat.to_string(), || supervisor.run())?);
+        let start_threads = || {
+            // With no engine, even after a panic, guests must be hung up on or they wait forever.
+            let (stop_on_exit, lab) = (daemon.stopping.set_on_drop(), daemon.lab.clone());
+            daemon.engine = Some(spawn("engine".into(), move || {
+                let _stop_on_exit = stop_on_exit;
+                Engine::new(fabric, lab, inbox)?.run()
+            })?);
+            for (seat, sockets) in seats.into_iter().zip(sockets) {
+                let supervisor = Supervisor {
+                    seat,
+                    sockets,
+                    mailbox: daemon.mailbox.clone(),
+                    stopping: daemon.stopping.clone(),
+                };
+                daemon
+                    .supervisors
+                    .push(spawn(seat.to_string(), || supervisor.run())?);
+            }
+            let (controller, stopping) = (daemon.controller(), daemon.stopping.clone());
+            daemon.supervisors.push(spawn("control".into(), move || {
+                controller.serve(&control, &stopping)
+            })?);
+            Ok(())
+        };
+        if is_confined {
+            seccomp::confined(start_threads)?;
+        } else {
+            start_threads()?;
         }
-        let (controller, stopping) = (daemon.controller(), daemon.stopping.clone());
-        daemon.supervisors.push(spawn("control".into(), move || {
-            controller.serve(&control, &stopping)
-        })?);
         Ok(daemon)
     }
 
     /// Joins the fabric's Ethernet switch to the outside. The switch has one such port.
     pub fn open_uplink(&mut self, uplink: &Uplink) -> Result<()> {
         ensure!(!self.has_uplink, "the fabric has an uplink already");
-        self.mailbox.give_uplink(uplink.open()?);
+        let (medium, file) = uplink.open()?;
+        self.mailbox.give_uplink(medium);
+        self.files.extend(file);
         self.has_uplink = true;
         Ok(())
     }
@@ -175,6 +204,8 @@ impl Daemon {
     }
 
     fn shut_down(&mut self) -> Result<()> {
+        // While they are still served, no other daemon can have taken their names.
+        self.files.clear();
         self.stopping.set();
         // Supervisors need the engine to let their guests go, so it stops last.
         let supervisors: Vec<_> = self.supervisors.drain(..).map(join).collect();

@@ -13,18 +13,19 @@ use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAdd
 /// `sun_path`, less its final NUL.
 const MAX_PATH: usize = 107;
 
-/// Dropping it removes the file.
 pub(super) struct Socket {
     listener: UnixListener,
-    path: PathBuf,
 }
 
+/// Dropping it removes the file.
+pub(super) struct SocketFile(PathBuf);
+
 impl Socket {
-    pub fn listen(path: &Path) -> Result<Self> {
+    pub fn listen(path: &Path) -> Result<(Self, SocketFile)> {
         Self::bind(path).with_context(|| format!("cannot listen on {}", path.display()))
     }
 
-    fn bind(path: &Path) -> Result<Self> {
+    fn bind(path: &Path) -> Result<(Self, SocketFile)> {
         let len = path.as_os_str().len();
         ensure!(
             len <= MAX_PATH,
@@ -40,14 +41,11 @@ impl Socket {
         )?;
         let absolute = std::path::absolute(path)?;
         socket::bind(fd.as_raw_fd(), &UnixAddr::new(path)?)?;
-        let bound = Self {
-            listener: fd.into(),
-            path: absolute,
-        };
+        let (listener, file) = (UnixListener::from(fd), SocketFile(absolute));
         // Before listening, so that no other user can ever connect.
         fs::set_permissions(path, Permissions::from_mode(0o600))?;
-        socket::listen(&bound.listener, Backlog::MAXCONN)?;
-        Ok(bound)
+        socket::listen(&listener, Backlog::MAXCONN)?;
+        Ok((Self { listener }, file))
     }
 
     pub fn listener(&self) -> &UnixListener {
@@ -61,10 +59,10 @@ impl AsFd for Socket {
     }
 }
 
-impl Drop for Socket {
+impl Drop for SocketFile {
     fn drop(&mut self) {
         // The user may have removed the directory first.
-        let _ = fs::remove_file(&self.path);
+        let _ = fs::remove_file(&self.0);
     }
 }
 

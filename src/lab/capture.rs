@@ -2,6 +2,8 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, SystemTime};
 
 use pcap_file::DataLink;
@@ -95,6 +97,12 @@ impl Capture {
         })
     }
 
+    /// Sets `flag` if a write fails, unless that is because a pipe's reader has gone.
+    pub fn flag_failure(mut self, flag: Arc<AtomicBool>) -> Self {
+        self.out.has_failed = flag;
+        self
+    }
+
     /// Captures what `fabric` carries from now on.
     pub fn attach(self, fabric: &mut Fabric) {
         fabric.add_tap(self);
@@ -136,7 +144,7 @@ impl Tap for Capture {
         if self.out.is_open()
             && let Err(error) = self.add(sender, run)
         {
-            self.out.end(error);
+            self.out.end(io::Error::other(error));
         }
     }
 }

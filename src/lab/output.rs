@@ -1,9 +1,10 @@
 //! A file of records that ends with an error, and takes nothing with it, when a write fails.
 
-use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 pub struct Output {
     path: PathBuf,
@@ -11,6 +12,7 @@ pub struct Output {
     /// `None` after a failure.
     file: Option<File>,
     written: u64,
+    pub has_failed: Arc<AtomicBool>,
 }
 
 impl Output {
@@ -22,6 +24,7 @@ impl Output {
             what,
             file: Some(file),
             written: header.len() as u64,
+            has_failed: Arc::default(),
         })
     }
 
@@ -37,10 +40,14 @@ impl Output {
         }
     }
 
-    pub fn end(&mut self, error: impl Display) {
+    pub fn end(&mut self, error: io::Error) {
         if let Some(file) = self.file.take() {
             // Half a record would make readers complain. A pipe cannot be cut, and has lost its reader.
             let _ = file.set_len(self.written);
+            // A reader that leaves has all that it wants.
+            if error.kind() != ErrorKind::BrokenPipe {
+                self.has_failed.store(true, Ordering::Relaxed);
+            }
             log::error!(
                 "cannot write {}: {error}; the {} ends here",
                 self.path.display(),

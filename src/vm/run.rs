@@ -18,7 +18,7 @@ use nix::sys::stat::Mode;
 use super::ctl::CtlHandler;
 use super::roster::Outcome;
 use super::supervisor::{Inbox, Supervisor};
-use super::{Accel, GdbSocket, Image, Qemu, Seats, Share, Software};
+use super::{Accel, GdbSocket, Image, Qemu, Seats, Share, Software, make_socket_dir};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum SubnetManager {
@@ -44,6 +44,9 @@ impl Job {
         matches!(self, Self::Shell) && node == 0
     }
 }
+
+/// One of [`Daemon`]'s constructors.
+pub type StartDaemon = fn(Fabric, Lab, &Path) -> Result<Daemon>;
 
 pub struct Guests {
     pub nodes: usize,
@@ -71,6 +74,7 @@ pub struct Guests {
     /// The third byte of the addresses on the cards.
     pub host_id: u8,
     pub socket_dir: Option<PathBuf>,
+    pub start_daemon: StartDaemon,
     pub ctl: CtlHandler,
     pub lab: Lab,
     pub job: Job,
@@ -115,12 +119,10 @@ pub(super) fn start_daemon(mut fabric: Fabric, guests: &Guests) -> Result<(Daemo
     for seat in &guests.seats.all()[fabric.cards()..] {
         fabric.add_vf_guest(seat.node, seat.function);
     }
-    let dir = tempfile::Builder::new().prefix("hcasim-").tempdir()?;
-    let mut daemon = Daemon::with_lab(
-        fabric,
-        guests.lab.clone(),
-        guests.socket_dir.as_deref().unwrap_or(dir.path()),
-    )?;
+    let temporary = tempfile::Builder::new().prefix("hcasim-").tempdir()?;
+    let dir = guests.socket_dir.as_deref().unwrap_or(temporary.path());
+    make_socket_dir(dir)?;
+    let mut daemon = (guests.start_daemon)(fabric, guests.lab.clone(), dir)?;
     if let Some(uplink) = &guests.uplink {
         daemon.open_uplink(uplink)?;
     }

@@ -1,5 +1,7 @@
 //! The daemon through its sockets, with no VM.
 
+mod command;
+mod confinement;
 mod frontend;
 mod uplink;
 mod vfio;
@@ -13,6 +15,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use frontend::*;
 use hcasim::daemon::Daemon;
 use hcasim::fabric::Fabric;
+use hcasim::lab::Lab;
 use tempfile::TempDir;
 use virtio_queue::desc::split::Descriptor;
 
@@ -36,8 +39,9 @@ impl Place {
         }
     }
 
+    /// Confined, so that every test also shows that the filter lets its work through.
     fn start(&self) -> Daemon {
-        Daemon::start(Fabric::star(2).unwrap(), self.dir.path()).unwrap()
+        Daemon::confined(Fabric::star(2).unwrap(), Lab::default(), self.dir.path()).unwrap()
     }
 }
 

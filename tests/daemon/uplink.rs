@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use hcasim::daemon::{Daemon, Uplink};
 use hcasim::fabric::Fabric;
-use hcasim::lab::Capture;
+use hcasim::lab::{Capture, Lab};
 
 use super::Place;
 
@@ -19,13 +19,13 @@ fn start(dir: &Path, uplink: &Uplink) -> Daemon {
     let mut fabric = Fabric::star(1).unwrap();
     let capture = Capture::create(&dir.join("capture")).unwrap();
     capture.attach(&mut fabric);
-    let mut daemon = Daemon::start(fabric, dir).unwrap();
+    let mut daemon = Daemon::confined(fabric, Lab::default(), dir).unwrap();
     daemon.open_uplink(uplink).unwrap();
     daemon
 }
 
 /// A frame of `len` bytes of `mark`, after its length.
-fn framed(mark: u8, len: u32) -> Vec<u8> {
+pub fn framed(mark: u8, len: u32) -> Vec<u8> {
     [&len.to_be_bytes()[..], &vec![mark; len as usize]].concat()
 }
 

@@ -109,7 +109,7 @@ pub fn sweep(mut options: Options) -> Result<ExitCode> {
     if options.list {
         let lines = plan.cases.iter().map(|case| format!("{case}\n"));
         io::stdout().write_all(String::from_iter(lines).as_bytes())?;
-        return Ok(ExitCode::SUCCESS);
+        return Ok(options.setup.fabric.status_of_files().into());
     }
     if is_watched {
         sweeper.shut_down()?;
@@ -130,9 +130,10 @@ pub fn sweep(mut options: Options) -> Result<ExitCode> {
     let printed = write!(io::stdout(), "{report}");
     junit.map_or(Ok(()), |file| junit::write(&report, file))?;
     printed.context("cannot print the report")?;
+    let of_files = options.setup.fabric.status_of_files();
     Ok(ExitCode::from(match failure {
         None | Some(CANNOT_RUN) if report.has_findings() => 1,
-        status => status.unwrap_or(0),
+        status => status.unwrap_or(of_files),
     }))
 }
 

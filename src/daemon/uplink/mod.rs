@@ -1,5 +1,6 @@
 //! The far end of the Ethernet switch's uplink. Nothing here blocks.
 
+mod dialer;
 mod stream;
 mod tap;
 
@@ -10,7 +11,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::sleep::Sleeper;
+use super::socket::{Socket, SocketFile};
 use crate::fabric::Fabric;
+use dialer::Dialer;
 use stream::Stream;
 use tap::TapDevice;
 
@@ -43,14 +46,22 @@ impl FromStr for Uplink {
 }
 
 impl Uplink {
-    pub(super) fn open(&self) -> Result<Box<dyn Medium>> {
+    pub(super) fn open(&self) -> Result<(Box<dyn Medium>, Option<SocketFile>)> {
         Ok(match self {
-            Self::Tap(name) => Box::new(
-                TapDevice::open(name)
-                    .with_context(|| format!("cannot open the TAP device {name}"))?,
-            ),
-            Self::Listen(path) => Box::new(Stream::listen(path)?),
-            Self::Connect(path) => Box::new(Stream::connect(path)?),
+            Self::Tap(name) => {
+                let device = TapDevice::open(name)
+                    .with_context(|| format!("cannot open the TAP device {name}"))?;
+                (Box::new(device), None)
+            }
+            Self::Listen(path) => {
+                let (socket, file) = Socket::listen(path)?;
+                (Box::new(Stream::listen(socket)?), Some(file))
+            }
+            Self::Connect(path) => {
+                let dialer = Dialer::start(path)
+                    .with_context(|| format!("cannot connect to {}", path.display()))?;
+                (Box::new(Stream::connect(dialer)), None)
+            }
         })
     }
 }

@@ -3,14 +3,13 @@
 
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use nix::errno::Errno;
-use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType, UnixAddr};
+use nix::sys::socket::{self, MsgFlags};
 
-use super::{LONGEST_FRAME, Medium};
+use super::{Dialer, LONGEST_FRAME, Medium};
 use crate::daemon::sleep::Sleeper;
 use crate::daemon::socket::Socket;
 use crate::fabric::Fabric;
@@ -22,7 +21,7 @@ const NO_WAIT: MsgFlags = MsgFlags::MSG_DONTWAIT.union(MsgFlags::MSG_NOSIGNAL);
 
 enum Role {
     Listen(Socket),
-    Connect { address: UnixAddr, due: Duration },
+    Connect { dialer: Dialer, due: Duration },
 }
 
 /// It has one peer at a time, and takes the next when that has gone.
@@ -32,43 +31,35 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    pub fn listen(path: &Path) -> Result<Self> {
-        let socket = Socket::listen(path)?;
+    pub fn listen(socket: Socket) -> Result<Self> {
         socket.listener().set_nonblocking(true)?;
         let role = Role::Listen(socket);
         Ok(Self { role, peer: None })
     }
 
-    pub fn connect(path: &Path) -> Result<Self> {
-        let address =
-            UnixAddr::new(path).with_context(|| format!("cannot connect to {}", path.display()))?;
+    pub fn connect(dialer: Dialer) -> Self {
         let due = Duration::ZERO;
-        let role = Role::Connect { address, due };
-        Ok(Self { role, peer: None })
+        let role = Role::Connect { dialer, due };
+        Self { role, peer: None }
     }
 
     fn find_peer(&mut self, now: Duration) -> Option<OwnedFd> {
         match &mut self.role {
             Role::Listen(socket) => Some(socket.listener().accept().ok()?.0.into()),
             Role::Connect { due, .. } if now < *due => None,
-            Role::Connect { address, due } => {
+            Role::Connect { dialer, due } => {
                 let is_first = std::mem::replace(due, now + REDIAL).is_zero();
-                dial(address)
+                dialer
+                    .dial()
                     .inspect_err(|error| {
                         if is_first {
-                            log::warn!("the uplink waits for {address}: {}", error.desc());
+                            log::warn!("the uplink waits for {}: {}", dialer.address, error.desc());
                         }
                     })
                     .ok()
             }
         }
     }
-}
-
-fn dial(address: &UnixAddr) -> nix::Result<OwnedFd> {
-    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
-    let fd = socket::socket(AddressFamily::Unix, SockType::Stream, flags, None)?;
-    socket::connect(fd.as_raw_fd(), address).map(|()| fd)
 }
 
 impl Medium for Stream {

@@ -5,6 +5,8 @@ mod show;
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
@@ -48,6 +50,12 @@ impl Trace {
             out: Output::create(path, "trace", header.as_bytes())?,
             filter: filter.or_usual_kinds(),
         })
+    }
+
+    /// Sets `flag` if a write fails, unless that is because a pipe's reader has gone.
+    pub fn flag_failure(mut self, flag: Arc<AtomicBool>) -> Self {
+        self.out.has_failed = flag;
+        self
     }
 
     pub(super) fn kinds(&self) -> impl Iterator<Item = Kind> {

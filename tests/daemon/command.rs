@@ -1,0 +1,171 @@
+//! The daemon as `hcasim serve` starts it.
+
+use std::fs::{self, File, Permissions};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::{self, Child, ChildStderr, Command, Stdio};
+
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::frontend::Qemu;
+use super::uplink::framed;
+use super::{IDS, Place, ids};
+
+struct Server {
+    child: Child,
+    stderr: BufReader<ChildStderr>,
+    messages: String,
+}
+
+impl Server {
+    fn start(dir: &Path, options: &[&str]) -> Self {
+        let mut child = Command::new(env!("CARGO_BIN_EXE_hcasim"))
+            .args(["serve", "--dir"])
+            .arg(dir)
+            .args(options)
+            .env_clear()
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut server = Self {
+            stderr: BufReader::new(child.stderr.take().unwrap()),
+            child,
+            messages: String::new(),
+        };
+        server.wait_for("Ctrl-C");
+        server
+    }
+
+    fn wait_for(&mut self, text: &str) {
+        while !self.messages.contains(text) {
+            let len = self.stderr.read_line(&mut self.messages).unwrap();
+            assert_ne!(len, 0, "no {text:?} in:\n{}", self.messages);
+        }
+    }
+
+    /// Each thread's name, and whether it has more filters than a container has given every process.
+    fn threads(&self) -> Vec<(String, bool)> {
+        let field = |dir: &Path, name: &str| {
+            let status = fs::read_to_string(dir.join("status")).unwrap();
+            let value = status.lines().find_map(|line| line.strip_prefix(name));
+            value.unwrap().trim().to_owned()
+        };
+        let filters = |dir: &Path| field(dir, "Seccomp_filters:");
+        let inherited = filters(Path::new("/proc/thread-self"));
+        let tasks = fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap();
+        (tasks.map(|task| task.unwrap().path()))
+            .map(|dir| (field(&dir, "Name:"), filters(&dir) != inherited))
+            .collect()
+    }
+
+    fn stop(&mut self) -> Option<i32> {
+        let pid = Pid::from_raw(self.child.id().cast_signed());
+        kill(pid, Signal::SIGTERM).unwrap();
+        self.stderr.read_to_string(&mut self.messages).unwrap();
+        self.child.wait().unwrap().code()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.child.kill().and_then(|()| self.child.wait()).unwrap();
+    }
+}
+
+#[test]
+fn every_thread_but_the_first_is_filtered_unless_that_is_turned_off() {
+    for (options, want) in [(&[][..], true), (&["--no-seccomp"], false)] {
+        let place = Place::new();
+        let dir = place.dir.path();
+        let server = Server::start(dir, options);
+        let mut qemu = Qemu::connect(&dir.join("node0.sock")).unwrap();
+        assert_eq!(ids(&mut qemu), Ok(IDS));
+        let _client = vfio_user::Client::new(&dir.join("node1.vfio")).unwrap();
+
+        let threads = server.threads();
+        for name in ["engine", "node0", "node0-vhost", "node1-vfio"] {
+            assert!(threads.iter().any(|(own, _)| own == name), "{threads:?}");
+        }
+        assert!(!threads[0].1, "{threads:?}");
+        assert!(threads[1..].iter().all(|own| own.1 == want), "{threads:?}");
+    }
+}
+
+#[test]
+fn the_directory_is_made_private_unless_it_has_other_uses() {
+    let mode = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o7777;
+    for (case, before, has_file, after, warns) in [
+        ("new", None, false, 0o700, false),
+        ("open to all", Some(0o777), false, 0o700, false),
+        ("like /tmp", Some(0o1777), false, 0o1777, false),
+        ("in use", Some(0o755), true, 0o755, false),
+        ("in use, and open to all", Some(0o777), true, 0o777, true),
+    ] {
+        let place = Place::new();
+        let dir = place.dir.path().join("fabric");
+        if let Some(mode) = before {
+            fs::create_dir(&dir).unwrap();
+            fs::set_permissions(&dir, Permissions::from_mode(mode)).unwrap();
+        }
+        if has_file {
+            fs::write(dir.join("notes"), "").unwrap();
+        }
+        let uplink = format!("listen:{}/uplink", dir.display());
+        let server = Server::start(&dir, &["--uplink", &uplink]);
+        assert_eq!(mode(&dir), after, "{case}");
+        assert_eq!(server.messages.contains("other users"), warns, "{case}");
+        for socket in ["node0.sock", "node1.vfio", "control.sock", "uplink"] {
+            assert_eq!(mode(&dir.join(socket)), 0o600, "{case}: {socket}");
+        }
+    }
+}
+
+/// Has the server write to `file`, which fails after `spoil`. Returns the exit status.
+fn status_after_failed_write(
+    place: &Place,
+    options: &[&str],
+    file: File,
+    spoil: impl FnOnce(File),
+) -> Option<i32> {
+    let dir = place.dir.path();
+    let path = format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd());
+    let uplink = format!("listen:{}/uplink", dir.display());
+    let mut server = Server::start(dir, &[options, &[&path, "--uplink", &uplink]].concat());
+    spoil(file);
+    let mut peer = UnixStream::connect(dir.join("uplink")).unwrap();
+    peer.write_all(&framed(0xa1, 64).repeat(3)).unwrap();
+    server.wait_for(&format!("cannot write {path}: "));
+
+    let mut qemu = Qemu::connect(&dir.join("node0.sock")).unwrap();
+    assert_eq!(ids(&mut qemu), Ok(IDS), "{options:?}");
+    let status = server.stop();
+    assert_eq!(server.messages.matches("ends here").count(), 1);
+    status
+}
+
+#[test]
+fn a_full_disk_shows_in_the_exit_status_and_the_fabric_goes_on() {
+    for options in [&["--capture"][..], &["--trace-filter", "all", "--trace"]] {
+        let place = Place::new();
+        let file = memfd_create("disk", MFdFlags::MFD_ALLOW_SEALING).unwrap();
+        let status = status_after_failed_write(&place, options, file.into(), |file| {
+            fcntl(file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_GROW)).unwrap();
+        });
+        assert_eq!(status, Some(125), "{options:?}");
+    }
+}
+
+#[test]
+fn a_reader_that_leaves_a_pipe_is_no_failure() {
+    let place = Place::new();
+    let (reader, _writer) = nix::unistd::pipe2(nix::fcntl::OFlag::O_CLOEXEC).unwrap();
+    let status = status_after_failed_write(&place, &["--capture"], reader.into(), drop);
+    assert_eq!(status, Some(0));
+}
