@@ -4,11 +4,13 @@
 
 mod attach;
 mod capture;
+mod checked;
 mod command;
 mod diags;
 mod ethernet;
 mod faults;
 mod harness;
+mod hostile;
 mod hotplug;
 mod installed;
 mod kernels;
@@ -22,6 +24,7 @@ mod pyverbs;
 mod real_card;
 mod roce;
 mod serve;
+mod soak;
 mod sriov;
 mod subnet;
 mod suite;
@@ -58,6 +61,8 @@ fn main() -> std::process::ExitCode {
         installed::tests,
         roce::tests,
         uplink::tests,
+        hostile::tests,
+        soak::tests,
     ];
     suite::run(topics.iter().flat_map(|tests| tests()).collect())
 }
