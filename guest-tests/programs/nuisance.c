@@ -25,6 +25,7 @@
 #define WQE_WORDS 16
 #define OWNER (1u << 31)
 #define LARGE_REGION (1 << 20)
+#define SPARE_REGIONS 8
 #define INIT_MASK (IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
 
 static struct link peer;
@@ -186,35 +187,46 @@ static void try_garbage(struct target other)
 
 static void report_refusal(const char *what, int count)
 {
-	if (errno != ENOMEM || !count)
+	if (errno != ENOMEM || count < 2 * SPARE_REGIONS)
 		err(1, "after %d %s", count, what);
 	printf("refused after %d %s\n", count, what);
 }
 
-/* All of it is held until the program ends. */
+static void give_back(struct ibv_mr **regions)
+{
+	for (int n = 0; n < SPARE_REGIONS; n++)
+		if (ibv_dereg_mr(regions[n]))
+			errx(1, "ibv_dereg_mr failed");
+}
+
+/*
+ * What runs out is the card's translation table, which all three need. Using up their numbers would
+ * take gigabytes, and an emulated CPU many minutes. All is held until the program ends.
+ */
 static void take_everything(void)
 {
-	static uint8_t large[LARGE_REGION];
 	struct ibv_qp_init_attr init = {
 		.qp_type = IBV_QPT_RC,
 		.send_cq = peer.cq,
 		.recv_cq = peer.cq,
 		.cap = { .max_send_wr = 1, .max_send_sge = 1 },
 	};
+	struct ibv_mr *mr, *spare[2 * SPARE_REGIONS];
 	struct ibv_qp *qp;
 	int count;
 
+	for (count = 0; (mr = ibv_reg_mr(peer.pd, own.bytes, LARGE_REGION, 0)); count++)
+		spare[count % (2 * SPARE_REGIONS)] = mr;
+	report_refusal("MRs", count);
+	give_back(spare);
 	/* The card knows nothing of a QP in RESET. */
 	for (count = 0; (qp = ibv_create_qp(peer.pd, &init)); count++)
 		modify(qp, IBV_QPS_INIT, INIT_MASK);
 	report_refusal("QPs", count);
+	give_back(spare + SPARE_REGIONS);
 	for (count = 0; ibv_create_cq(peer.context, 1, NULL, NULL, 0); count++)
 		;
 	report_refusal("CQs", count);
-	/* These use up the translation table, which is much quicker than using up the keys. */
-	for (count = 0; ibv_reg_mr(peer.pd, large, sizeof(large), IBV_ACCESS_LOCAL_WRITE); count++)
-		;
-	report_refusal("MRs", count);
 }
 
 /* Registers a part of the arena on each side, and returns the peer's. */
@@ -254,7 +266,7 @@ int main(int argc, char **argv)
 	setlinebuf(stdout);
 	peer = link_open(argv[2]);
 	connection = query();
-	own = link_share(&peer, OPEN + 1);
+	own = link_share(&peer, LARGE_REGION);
 	memset(arena, GUARD, sizeof(arena));
 	opened = share(GAP, OPEN,
 		       IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC);
