@@ -7,19 +7,18 @@ use crate::suite::Test;
 pub fn tests() -> Vec<Test> {
     vec![
         Test::alone("hostile::floods_doorbells", || {
-            let (_, messages) = beside_an_honest_pair("doorbells", &[]);
+            let (_, messages) = beside_an_honest_pair("doorbells");
             for violation in ["doorbell-unknown-object", "doorbell-wrong-uar"] {
                 assert_has(&messages, violation);
             }
         })
         .full_only(),
         Test::alone("hostile::posts_garbage", || {
-            assert_has(&beside_an_honest_pair("garbage", &[]).0, "WQEs");
+            assert_has(&beside_an_honest_pair("garbage").0, "WQEs");
         })
         .full_only(),
         Test::alone("hostile::asks_for_every_resource", || {
-            // Enough that the card's tables run out before the guest's memory does.
-            let (output, _) = beside_an_honest_pair("resources", &["--memory", "4G"]);
+            let (output, _) = beside_an_honest_pair("resources");
             for kind in ["QPs", "CQs", "MRs"] {
                 assert_has(&output, kind);
             }
@@ -29,8 +28,8 @@ pub fn tests() -> Vec<Test> {
 }
 
 /// Returns what the nuisance printed, and what hcasim did.
-fn beside_an_honest_pair(mode: &str, options: &[&str]) -> (String, String) {
-    let cluster = Cluster::boot(3, options);
+fn beside_an_honest_pair(mode: &str) -> (String, String) {
+    let cluster = Cluster::boot(3, &[]);
     cluster.compile("checked_traffic");
     cluster.compile("nuisance");
     let honest = Pair::start((&cluster, 0), (&cluster, 1), "node0", 1);
