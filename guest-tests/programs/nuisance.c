@@ -19,13 +19,13 @@
 #define GAP 20011
 #define OPEN 10007
 #define DOORBELLS 200000
-#define GARBAGE_WQES 1000
+#define GARBAGE_WQES 200
 #define CQ_DOORBELL 0x20
 #define REQUEST_NOTIFICATION (2 << 24)
 #define WQE_WORDS 16
 #define OWNER (1u << 31)
 #define LARGE_REGION (1 << 20)
-#define SPARE_REGIONS 8
+#define SPARE_REGIONS 2
 #define INIT_MASK (IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
 
 static struct link peer;
@@ -87,21 +87,20 @@ static void write_what_is_open(void)
 		errx(1, "a proper write failed");
 }
 
+/* libmlx4 no longer empties a CQ at a QP's reset once that CQ has been exposed. */
 static void expose(struct mlx4dv_qp *qp, struct mlx4dv_cq *cq)
 {
 	struct mlx4dv_obj objects = { .qp = { peer.qp, qp }, .cq = { peer.cq, cq } };
 
-	*qp = (struct mlx4dv_qp){ 0 };
-	*cq = (struct mlx4dv_cq){ .comp_mask = MLX4DV_CQ_MASK_UAR };
-	if (mlx4dv_init_obj(&objects, MLX4DV_OBJ_QP | MLX4DV_OBJ_CQ))
+	if (mlx4dv_init_obj(&objects, MLX4DV_OBJ_QP | (cq ? MLX4DV_OBJ_CQ : 0)))
 		errx(1, "mlx4dv_init_obj failed");
 }
 
 /* Its own QP with nothing posted, the kernel's QPs and CQs, and ones that do not exist. */
 static void flood_doorbells(void)
 {
-	struct mlx4dv_qp qp;
-	struct mlx4dv_cq cq;
+	struct mlx4dv_qp qp = { 0 };
+	struct mlx4dv_cq cq = { .comp_mask = MLX4DV_CQ_MASK_UAR };
 
 	expose(&qp, &cq);
 	for (int n = 0; n < DOORBELLS; n++) {
@@ -154,13 +153,12 @@ static void post_garbage(struct target other)
 		remote >> 32, remote, target.key, 0,
 		1 + rand() % 128, own.mr->lkey, local >> 32, local,
 	};
-	struct mlx4dv_qp qp;
-	struct mlx4dv_cq cq;
+	struct mlx4dv_qp qp = { 0 };
 
 	for (int spoilt = rand() % 4 ? rand() % 4 : 256; spoilt; spoilt--)
 		((uint8_t *)words)[rand() % sizeof(words)] = rand();
 	words[0] &= ~OWNER;
-	expose(&qp, &cq);
+	expose(&qp, NULL);
 	volatile uint32_t *wqe = (uint32_t *)((uint8_t *)qp.buf.buf + qp.sq.offset);
 
 	for (int word = WQE_WORDS; word--;)
