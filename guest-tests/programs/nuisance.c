@@ -18,7 +18,6 @@
 #define GUARD 0xa5
 #define GAP 20011
 #define OPEN 10007
-#define DOORBELLS 200000
 #define GARBAGE_WQES 200
 #define CQ_DOORBELL 0x20
 #define REQUEST_NOTIFICATION (2 << 24)
@@ -102,8 +101,10 @@ static void flood_doorbells(void)
 	struct mlx4dv_qp qp = { 0 };
 	struct mlx4dv_cq cq = { .comp_mask = MLX4DV_CQ_MASK_UAR };
 
+	int count = atoi(getenv("DOORBELLS") ?: "600000");
+
 	expose(&qp, &cq);
-	for (int n = 0; n < DOORBELLS; n++) {
+	for (int n = 0; n < count / 3; n++) {
 		uint32_t number = rand() & (n % 2 ? 0x3ff : 0xffffff);
 
 		*(volatile uint32_t *)qp.sdb = qp.doorbell_qpn;
