@@ -3,6 +3,7 @@
  * Usage: nuisance doorbells|garbage|resources [SERVER ADDRESS KEY]
  *
  * ADDRESS and KEY are those of another program's region on the server's node.
+ * $DOORBELLS says how many to ring.
  */
 #include <endian.h>
 #include <err.h>
@@ -112,7 +113,7 @@ static void flood_doorbells(void)
 		*(volatile uint64_t *)(cq.cq_uar + CQ_DOORBELL) =
 			htobe64((uint64_t)(REQUEST_NOTIFICATION | number) << 32 | rand());
 	}
-	printf("rang %d doorbells\n", 3 * DOORBELLS);
+	printf("rang %d doorbells\n", count);
 }
 
 static void try_keys(struct target other)
