@@ -101,7 +101,6 @@ static void flood_doorbells(void)
 {
 	struct mlx4dv_qp qp = { 0 };
 	struct mlx4dv_cq cq = { .comp_mask = MLX4DV_CQ_MASK_UAR };
-
 	int count = atoi(getenv("DOORBELLS") ?: "600000");
 
 	expose(&qp, &cq);
