@@ -270,6 +270,7 @@ int main(int argc, char **argv)
 	opened = share(GAP, OPEN,
 		       IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC);
 	read_only = share(0, sizeof(arena), IBV_ACCESS_REMOTE_READ);
+	printf("connected\n");
 
 	if (!strcmp(argv[1], "garbage")) {
 		try_keys(other);

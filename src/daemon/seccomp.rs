@@ -1,6 +1,5 @@
 //! The system calls that a confined daemon's threads may make, and what happens at any other.
 
-use std::backtrace::Backtrace;
 use std::collections::BTreeMap;
 use std::io::{Cursor, Write};
 use std::{env, panic, process, thread};
@@ -129,8 +128,6 @@ fn declined() -> [(c_int, Vec<Call>); 2] {
 
 /// Runs `work` on a confined thread. The threads that it starts are confined too, and the caller is not.
 pub(super) fn confined(work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
-    // If backtraces are on, this loads the symbols while files can still be opened.
-    drop(Backtrace::capture().to_string());
     thread::scope(|scope| {
         let thread = thread::Builder::new().spawn_scoped(scope, || {
             confine_this_thread()

@@ -121,7 +121,7 @@ fn only_a_daemon_that_was_confined_cannot_read_a_file() {
 }
 
 #[test]
-fn a_panic_is_still_reported_with_its_backtrace() {
+fn a_panic_is_still_reported_when_a_backtrace_is_asked_for() {
     if env::var(CASE).is_ok() {
         on_the_engine::<()>(Daemon::confined, Path::new("."), || panic!("on purpose"));
         return;
@@ -129,5 +129,5 @@ fn a_panic_is_still_reported_with_its_backtrace() {
     let (output, messages) = child(&Place::new(), "panic", "1");
     assert!(output.status.success(), "{messages}");
     assert!(messages.contains("on purpose"), "{messages}");
-    assert!(messages.contains("src/daemon/engine.rs"), "{messages}");
+    assert!(messages.contains("stack backtrace"), "{messages}");
 }
