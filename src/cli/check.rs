@@ -9,7 +9,7 @@ use clap::Args;
 use hcasim::fabric::Topology;
 use hcasim::lab::Scenario;
 
-use super::fabric::{parse, read};
+use super::files::{parse, read};
 use super::{profile, refuse};
 
 #[derive(Args)]

@@ -13,7 +13,7 @@ use hcasim::fabric::Request;
 use hcasim::hca::{Dump, Event};
 use hcasim::lab;
 
-use super::{BAD_USAGE, CANNOT_RUN, fabric};
+use super::{BAD_USAGE, CANNOT_RUN, files};
 
 const LONGEST_RULES: usize = 100 << 10;
 
@@ -228,7 +228,7 @@ pub fn ctl(mut options: Options) -> Result<ExitCode> {
         for line in lines {
             let path = Path::new(if line == "-" { "/dev/stdin" } else { line });
             if path.exists() {
-                *line = fabric::read(path);
+                *line = files::read(path);
             }
         }
     }

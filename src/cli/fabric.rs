@@ -1,8 +1,5 @@
-//! The options that describe a fabric, and the files that they name.
+//! The options that describe a fabric.
 
-use std::fmt::Display;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,10 +12,9 @@ use hcasim::hca::{Link, Profile};
 use hcasim::lab::trace::{Filter, Trace};
 use hcasim::lab::{Capture, Lab, Scenario};
 
+use super::files::{parse, read};
 use super::{CANNOT_RUN, profile, refuse, refuse_file};
 use crate::vm::{StartDaemon, SubnetManager};
-
-const LARGEST_FILE: u64 = 64 << 20;
 
 #[derive(Args)]
 pub struct FabricOptions {
@@ -201,21 +197,4 @@ pub fn conclude(lab: &Lab, strict: bool) -> bool {
         );
     }
     !violations.is_empty()
-}
-
-pub fn read(path: &Path) -> String {
-    let mut bytes = Vec::new();
-    if let Err(error) =
-        File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
-    {
-        refuse_file(path, error);
-    }
-    if bytes.len() as u64 > LARGEST_FILE {
-        refuse_file(path, "a topology, scenario or profile is limited to 64 MiB");
-    }
-    encoding_rs::UTF_8.decode(&bytes).0.into_owned()
-}
-
-pub fn parse<T, E: Display>(path: &Path, text: &str, parse: fn(&str) -> Result<T, E>) -> T {
-    parse(text).unwrap_or_else(|error| refuse_file(path, error))
 }

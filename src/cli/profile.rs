@@ -9,7 +9,7 @@ use clap::Subcommand;
 use hcasim::hca::Profile;
 use hcasim::lab::{Scenario, parse_profile};
 
-use super::fabric::{parse, read};
+use super::files::{parse, read};
 use super::refuse_file;
 
 #[derive(Subcommand)]

@@ -1,4 +1,4 @@
-//! Serves a fabric to VMMs: one socket for each card and each of its VFs, and one thread that runs them all.
+//! Serves a fabric to VMMs: sockets for each card and each of its VFs, and one thread that runs them all.
 
 mod control;
 mod engine;

@@ -31,10 +31,7 @@ pub struct Qemu {
 impl Qemu {
     /// The Debian packages that building QEMU needs.
     pub fn build_packages() -> impl Iterator<Item = &'static str> {
-        let list = include_str!("../../qemu/packages.txt");
-        list.lines()
-            .filter(|line| !line.starts_with('#'))
-            .flat_map(str::split_whitespace)
+        include_str!("../../qemu/packages.txt").lines()
     }
 
     /// The QEMU that `HCASIM_QEMU` names, or else the one in the cache if it has been built.

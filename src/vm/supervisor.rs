@@ -12,11 +12,11 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::console::{Console, Line};
+use super::daemon::start_daemon;
 use super::network::Switch;
 use super::node::{Event, Node};
 use super::protocol::{Order, Report};
 use super::roster::{Outcome, Roster};
-use super::run::start_daemon;
 use super::{Guests, terminal};
 
 /// How often deadlines and the daemon's health are looked at.

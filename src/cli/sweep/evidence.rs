@@ -13,8 +13,8 @@ use hcasim::lab::Scenario;
 use hcasim::lab::sweep::{Case, Failure};
 
 use super::Options;
-use crate::cli::fabric::{parse, read};
-use crate::cli::run::Setup;
+use crate::cli::files::{parse, read};
+use crate::cli::setup::Setup;
 use crate::cli::{Cli, refuse_file};
 use crate::vm::sweep::{Harm, Trial};
 

@@ -17,7 +17,7 @@ use hcasim::fabric::Fabric;
 use hcasim::lab::sweep::{Failure, Plan, Selection};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::run::{Setup, prepare};
+use super::setup::{Setup, prepare};
 use super::software::require_node;
 use super::{CANNOT_RUN, refuse_file};
 use crate::vm::Inbox;

@@ -1,0 +1,78 @@
+//! What a run is made of.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use hcasim::daemon::{Daemon, Uplink};
+use hcasim::fabric::Fabric;
+use hcasim::lab::Lab;
+
+use super::ctl::CtlHandler;
+use super::{Accel, GdbSocket, Image, Qemu, Seats, Share, Software};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum SubnetManager {
+    /// hcasim's own, in a switch
+    Builtin,
+    /// The real OpenSM, in node 0
+    Opensm,
+    /// Nobody; neither a device nor an active port is demanded
+    None,
+}
+
+pub enum Job {
+    /// A command for every node.
+    Command(Vec<OsString>),
+    /// A shell on node 0, on the user's terminal.
+    Shell,
+    /// A shell script for node 0.
+    Script(Vec<u8>),
+}
+
+impl Job {
+    pub(super) fn has_terminal(&self, node: usize) -> bool {
+        matches!(self, Self::Shell) && node == 0
+    }
+}
+
+/// One of [`Daemon`]'s constructors.
+pub type StartDaemon = fn(Fabric, Lab, &Path) -> Result<Daemon>;
+
+pub struct Guests {
+    pub nodes: usize,
+    pub seats: Seats,
+    /// For each node.
+    pub qemus: Vec<Qemu>,
+    pub iommu: bool,
+    pub accel: Accel,
+    pub image: Image,
+    /// For each node.
+    pub software: Vec<Arc<Software>>,
+    /// Each node looks for leaks when its command has ended.
+    pub kmemleak: bool,
+    /// By node.
+    pub gdb: HashMap<usize, GdbSocket>,
+    pub memory_mib: u64,
+    pub cpus: u8,
+    pub append: String,
+    pub share: Share,
+    pub load_driver: bool,
+    pub subnet_manager: SubnetManager,
+    /// For each card, the port that its nodes wait for, and put their addresses on.
+    pub ports: Vec<u8>,
+    pub uplink: Option<Uplink>,
+    /// The third byte of the addresses on the cards.
+    pub host_id: u8,
+    pub socket_dir: Option<PathBuf>,
+    pub start_daemon: StartDaemon,
+    pub ctl: CtlHandler,
+    pub lab: Lab,
+    pub job: Job,
+    /// The job's output and the kernel's splats go in the console logs, and are not printed.
+    pub quiet: bool,
+    pub timeout: Option<Duration>,
+}

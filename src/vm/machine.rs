@@ -1,0 +1,130 @@
+//! A guest's QEMU command line.
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::process::Tethered;
+use super::{Card, GdbSocket, Guests, network, qemu};
+
+/// `loglevel` lets splats through, and little else. An oops ends the node, where it would leave a
+/// command hanging. The timer check and the TSC watchdog misfire on a busy host. The rest is
+/// for speed.
+const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=5 printk.time=1 oops=panic no_timer_check \
+                                tsc=reliable mitigations=off cryptomgr.notests noreplace-smp";
+
+/// A QEMU command line, with the descriptors that it names. Nothing in it has a name in the file
+/// system that a crash could leave behind.
+pub(super) struct Machine {
+    command: Command,
+    fds: Vec<OwnedFd>,
+}
+
+impl Machine {
+    pub fn new(guests: &Guests, node: usize) -> Self {
+        let mut command = guests.qemus[node].bare_machine();
+        command
+            .args(guests.accel.arguments())
+            .args(["-smp", &guests.cpus.to_string()]);
+        Self {
+            command,
+            fds: Vec::new(),
+        }
+    }
+
+    pub fn add(&mut self, flag: &str, value: impl AsRef<std::ffi::OsStr>) {
+        self.command.arg(flag).arg(value);
+    }
+
+    fn inherit(&mut self, fd: OwnedFd) -> RawFd {
+        let number = fd.as_raw_fd();
+        self.fds.push(fd);
+        number
+    }
+
+    pub fn boot(&mut self, guests: &Guests, node: usize, initramfs: OwnedFd) {
+        let initramfs = self.inherit(initramfs);
+        self.add("-kernel", &guests.software[node].kernel.image);
+        self.add("-initrd", format!("/proc/self/fd/{initramfs}"));
+        let parameters = guests.seats.module_parameters(node, guests.cpus);
+        let mut arguments = vec![KERNEL_ARGUMENTS];
+        arguments.extend(parameters.as_deref());
+        arguments.extend(guests.iommu.then_some("intel_iommu=on iommu.strict=1"));
+        arguments.extend(guests.kmemleak.then_some("kmemleak=on"));
+        // gdb takes the kernel's addresses from vmlinux.
+        arguments.extend(guests.gdb.contains_key(&node).then_some("nokaslr"));
+        arguments.push(&guests.append);
+        self.add("-append", arguments.join(" "));
+    }
+
+    pub fn add_gdb(&mut self, socket: &GdbSocket) -> io::Result<()> {
+        let listener = self.inherit(socket.handle()?);
+        self.add(
+            "-chardev",
+            format!("socket,id=gdb,fd={listener},server=on,wait=off"),
+        );
+        self.add("-gdb", "chardev:gdb");
+        self.command.args(socket.wait.then_some("-S"));
+        Ok(())
+    }
+
+    pub fn add_storage(&mut self, guests: &Guests, node: usize) {
+        for (number, disk) in guests.software[node].disks.iter().enumerate() {
+            let drive = format!("if=none,id=disk{number},format=raw,readonly=on,file=");
+            self.add("-drive", qemu::option(&drive, disk.as_os_str()));
+            self.add("-device", format!("virtio-blk-pci,drive=disk{number}"));
+        }
+        let share = "local,id=share,security_model=none,multidevs=remap,path=";
+        self.add(
+            "-fsdev",
+            qemu::option(share, guests.share.path().as_os_str()),
+        );
+        self.add("-device", "virtio-9p-pci,fsdev=share,mount_tag=share");
+    }
+
+    pub fn add_nic(&mut self, node: usize, cable: OwnedFd) {
+        let cable = self.inherit(cable);
+        let mac = network::mac_address(node);
+        self.add(
+            "-netdev",
+            format!("dgram,id=net,local.type=fd,local.str={cable}"),
+        );
+        self.add(
+            "-device",
+            format!("virtio-net-pci,netdev=net,mac={mac},romfile="),
+        );
+    }
+
+    pub fn add_stream(&mut self, id: &str, device: &str) -> io::Result<UnixStream> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let theirs = self.inherit(theirs.into());
+        self.add("-chardev", format!("socket,id={id},fd={theirs}"));
+        self.add("-device", format!("{device},chardev={id}"));
+        Ok(ours)
+    }
+
+    pub fn add_card(&mut self, guests: &Guests, node: usize, card: OwnedFd) -> Result<()> {
+        let card = format!("/proc/self/fd/{}", self.inherit(card));
+        let memory = format!("{}M", guests.memory_mib);
+        let card = Card {
+            attach: guests.qemus[node].attach,
+            socket: card.as_ref(),
+            vfs: guests.seats.vfs_below(node),
+            iommu: guests.iommu,
+            slot: None,
+        };
+        self.command.args(card.arguments(&memory)?);
+        Ok(())
+    }
+
+    /// Returns QEMU, and what it prints.
+    pub fn spawn(mut self) -> io::Result<(Tethered, io::PipeReader)> {
+        let (reader, writer) = io::pipe()?;
+        self.command.stdout(writer.try_clone()?).stderr(writer);
+        log::debug!("starting {:?}", self.command);
+        Ok((Tethered::spawn(self.command, self.fds)?, reader))
+    }
+}
