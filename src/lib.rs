@@ -23,6 +23,9 @@ pub mod dma;
 #[doc(hidden)]
 pub mod driver;
 pub mod fabric;
+#[cfg(any(test, feature = "test-driver"))]
+#[doc(hidden)]
+pub mod fuzz;
 pub mod hca;
 mod ib;
 pub mod lab;

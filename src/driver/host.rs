@@ -25,7 +25,7 @@ pub struct Host {
     pub rig: Rig,
     pub node: usize,
     pub ram: DmaSpace,
-    function: Function,
+    pub function: Function,
     /// The PF's, which holds mailboxes and ICM.
     master_ram: DmaSpace,
     state: Rc<State>,
@@ -51,7 +51,14 @@ impl Host {
     pub const HEAP: u64 = 2 * ICM;
 
     pub fn new(rig: &Rig, node: usize) -> Self {
-        let ram = DmaSpace::anonymous(Self::RAM.try_into().unwrap()).unwrap();
+        Self::with_ram(rig, node, Self::fresh_ram())
+    }
+
+    fn fresh_ram() -> DmaSpace {
+        DmaSpace::anonymous(Self::RAM.try_into().unwrap()).unwrap()
+    }
+
+    pub fn with_ram(rig: &Rig, node: usize, ram: DmaSpace) -> Self {
         let host = Self {
             rig: rig.clone(),
             node,
@@ -157,7 +164,10 @@ impl Host {
 
     /// VF 1, 2 or 3, in a guest of its own. Its commands are posted as the master would post them.
     pub fn virtual_function(&self, number: u8) -> Self {
-        let ram = DmaSpace::anonymous(Self::RAM.try_into().unwrap()).unwrap();
+        self.virtual_function_with_ram(number, Self::fresh_ram())
+    }
+
+    pub fn virtual_function_with_ram(&self, number: u8, ram: DmaSpace) -> Self {
         let vf = Self {
             ram,
             function: Function(number),
@@ -169,6 +179,11 @@ impl Host {
         vf.plug_in();
         vf.create_eq(true);
         vf
+    }
+
+    /// Drops QP0 and QP1. They refer to this host, so until then neither it nor its rig is freed.
+    pub fn forget_special_qps(&self) {
+        self.state.special.iter().for_each(|qp| drop(qp.take()));
     }
 
     pub fn card<T>(&self, work: impl FnOnce(&mut Hca) -> T) -> T {

@@ -20,6 +20,10 @@ fn activation(lid: Lid) -> [PortInfo; 2] {
     [PortState::Armed, PortState::Active].map(|state| info.with(PortInfo::PORT_STATE, state))
 }
 
+fn ports(cards: usize) -> impl Iterator<Item = (usize, u8)> {
+    (0..cards).flat_map(|node| [(node, 1), (node, 2)])
+}
+
 impl Rig {
     pub const SWITCH_LID: Lid = Lid(0x80);
 
@@ -44,23 +48,34 @@ impl Rig {
     }
 
     pub fn up_as<const N: usize>(profile: &Profile, setup: fn(&mut InitHca)) -> (Self, [Host; N]) {
-        let ports = || (0..N).flat_map(|node| [(node, 1), (node, 2)]);
-        let cables = ports().map(|(node, port)| {
+        let rig = Self::cabled(N, profile);
+        let hosts = std::array::from_fn(|node| Host::new(&rig, node).probed(setup));
+        rig.activate(&hosts);
+        (rig, hosts)
+    }
+
+    /// Cards with both ports on one switch.
+    pub fn cabled(cards: usize, profile: &Profile) -> Self {
+        let cables = ports(cards).map(|(node, port)| {
             format!("[{}] \"ca{node}\"[{port}]\n", Self::switch_port(node, port))
         });
-        let cas = (0..N).map(|node| format!("Ca 2 \"ca{node}\"\n"));
+        let cas = (0..cards).map(|node| format!("Ca 2 \"ca{node}\"\n"));
         let rig = Self::parse(
             &format!(
                 "Switch 36 \"switch\"\n{}",
                 String::from_iter(cables.chain(cas))
             ),
-            N,
+            cards,
         );
-        (0..N).for_each(|node| rig.fabric().card_mut(node).set_profile(profile));
-        let hosts: [Host; N] = std::array::from_fn(|node| Host::new(&rig, node).probed(setup));
-        rig.sleep(Self::TRAINING);
+        (0..cards).for_each(|node| rig.fabric().card_mut(node).set_profile(profile));
+        rig
+    }
+
+    /// Gives the probed cards of [`Self::cabled`] their LIDs and routes.
+    pub fn activate(&self, hosts: &[Host]) {
+        self.sleep(Self::TRAINING);
         let (sm, mut routes) = (&hosts[0], [255; 64]);
-        for (node, port) in ports() {
+        for (node, port) in ports(hosts.len()) {
             let (lid, out) = (hosts[node].lid(port), Self::switch_port(node, port));
             routes[usize::from(lid.0)..][..4].fill(out);
             for info in activation(lid) {
@@ -83,7 +98,7 @@ impl Rig {
                 .0,
         );
         sm.set_remote(&[1], smp::LINEAR_FORWARDING_TABLE, 0, &routes);
-        for host in &hosts {
+        for host in hosts {
             let active = host
                 .events()
                 .into_iter()
@@ -91,7 +106,6 @@ impl Rig {
             assert_eq!(active.count(), 2, "one event for each port");
             host.interrupts();
         }
-        (rig, hosts)
     }
 
     pub fn switch_port(node: usize, port: u8) -> u8 {

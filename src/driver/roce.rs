@@ -23,7 +23,7 @@ pub struct Station {
 impl Form {
     pub const ALL: [Self; 3] = [Self::V1, Self::V2Ipv4, Self::V2Ipv6];
 
-    fn version(self) -> u8 {
+    pub fn version(self) -> u8 {
         if self == Self::V1 { 0 } else { RoceAddress::V2 }
     }
 }
@@ -33,16 +33,7 @@ impl Rig {
         let profile = Profile::built_in("connectx3-pro").unwrap();
         let (rig, hosts) = Self::ethernet_with::<N>(profile, unchanged);
         let stations = hosts.map(|host| Station::new(host.clone(), numbers[host.node]));
-        for station in &stations {
-            let entry = |form: Form| {
-                let gid = station.gid(form);
-                RoceAddress::default()
-                    .with(RoceAddress::PREFIX, gid.prefix)
-                    .with(RoceAddress::GUID, gid.guid)
-                    .with(RoceAddress::VERSION, form.version())
-            };
-            station.set_table(set_port::ROCE_ADDR, &Form::ALL.map(entry));
-        }
+        stations.iter().for_each(Station::set_gids);
         (rig, stations)
     }
 }
@@ -63,6 +54,18 @@ impl Station {
         let vacant = VlanEntry::default();
         station.set_table(set_port::VLAN_TABLE, &[vacant, vacant, vlan]);
         station
+    }
+
+    /// One of each form.
+    pub fn set_gids(&self) {
+        let entry = |form: Form| {
+            let gid = self.gid(form);
+            RoceAddress::default()
+                .with(RoceAddress::PREFIX, gid.prefix)
+                .with(RoceAddress::GUID, gid.guid)
+                .with(RoceAddress::VERSION, form.version())
+        };
+        self.set_table(set_port::ROCE_ADDR, &Form::ALL.map(entry));
     }
 
     /// The rest of the table is vacant.
@@ -90,18 +93,23 @@ impl Station {
         }
     }
 
+    /// Makes this the far end of a QP's primary path.
+    pub fn lead_here(&self, context: &mut QpContext, form: Form) {
+        edit_path(context, |path| {
+            path.with(QpPath::GRH, true)
+                .with(QpPath::PATH_BITS, Self::INDEX)
+                .with(QpPath::GID_INDEX, form as u8)
+                .with(QpPath::HOP_LIMIT, 64)
+                .with(QpPath::DMAC, self.mac())
+                .with(QpPath::DGID_PREFIX, self.gid(form).prefix)
+                .with(QpPath::DGID_GUID, self.gid(form).guid)
+        });
+    }
+
     /// In Init, with a path to `peer`.
     fn qp(&self, service: ServiceType, (peer, form): (&Self, Form), edit: Edit) -> Qp {
         Qp::new(&self.host, service, &|context| {
-            edit_path(context, |path| {
-                path.with(QpPath::GRH, true)
-                    .with(QpPath::PATH_BITS, Self::INDEX)
-                    .with(QpPath::GID_INDEX, form as u8)
-                    .with(QpPath::HOP_LIMIT, 64)
-                    .with(QpPath::DMAC, peer.mac())
-                    .with(QpPath::DGID_PREFIX, peer.gid(form).prefix)
-                    .with(QpPath::DGID_GUID, peer.gid(form).guid)
-            });
+            peer.lead_here(context, form);
             edit(context);
         })
     }

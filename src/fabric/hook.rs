@@ -97,6 +97,12 @@ impl Fabric {
         }
     }
 
+    /// Puts a packet on a card's cable, past the card's own checks.
+    #[cfg(any(test, feature = "test-driver"))]
+    pub(crate) fn forge(&mut self, node: usize, port: u8, packet: &Packet) {
+        self.send(End::card(node, port), packet);
+    }
+
     /// Takes a frame from the uplink's peer. A runt, and RoCE with a bad ICRC, go no further.
     pub(crate) fn receive_from_uplink(&mut self, frame: &[u8]) {
         if frame.len() > LONGEST_FRAME {

@@ -10,7 +10,7 @@ mod datagram;
 mod dump;
 mod errors;
 mod ethernet;
-mod hostile;
+mod fuzz;
 mod keys;
 mod lossy;
 mod management;

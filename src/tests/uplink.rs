@@ -3,10 +3,8 @@
 use fastrand::Rng;
 
 use super::driver::*;
-use super::hostile::mutate;
 use super::roce::exercise;
 use super::rules::lab;
-use crate::packet::Packet;
 
 const RC: (ServiceType, Form) = (ServiceType::Rc, Form::V2Ipv4);
 const MS: Duration = Duration::from_millis(1);
@@ -164,64 +162,4 @@ fn rules_see_what_the_uplink_brings() {
         "three tries and an ACK"
     );
     assert_eq!(a.sent(), [OK]);
-}
-
-#[test]
-fn hostile_frames_reach_nothing_that_is_not_open_to_them() {
-    let mut answers = 0;
-    for seed in 0..60 {
-        let mut rng = Rng::with_seed(seed);
-        let ((here, [left]), (there, [right])) = (site([1]), site([2]));
-        let form = rng.choice(Form::ALL).unwrap();
-        let (mut a, mut b) = left.pair(&right, (ServiceType::Rc, form), &unchanged);
-        let secret = Mr::new(&right.host, 4096, |entry| {
-            entry.set(MptEntry::RIGHTS, 0b00011)
-        });
-        secret.write(0, &[0x5a; 4096]);
-        b.expect(50, 3000);
-        // So that responses are expected too.
-        b.post(Wr::read(a.mr.sge(0, 0), b.mr.sge(0, 3000)));
-        there.run();
-        here.fabric().receive_from_uplink(&take(&there, 1)[0]);
-        for target in [b.mr.sge(0, 0), secret.sge(0, 0)] {
-            a.post(Wr::send(a.mr.sge(0, 2500)).immediate(1));
-            a.post(Wr::write(a.mr.sge(0, 2500), target));
-            a.post(Wr::read(target, a.mr.sge(0, 2500)));
-            a.post(Wr::atomic(
-                WqeOpcode::FetchAdd,
-                target,
-                &[1, 0],
-                a.mr.sge(0, 8),
-            ));
-        }
-        here.run();
-        for good in take(&here, 99) {
-            for _ in 0..20 {
-                let mut frame = good.clone();
-                let end = frame.len().min(110);
-                mutate(&mut rng, &mut frame[..end]);
-                frame.truncate(rng.choice([frame.len(), rng.clone().usize(..end)]).unwrap());
-                there.fabric().receive_from_uplink(&frame);
-                // With its ICRC made right, it gets as far as the transport.
-                if let Some((headers, payload)) = Headers::parse_roce_unchecked(&frame) {
-                    let mut packet = Packet {
-                        headers,
-                        mtu: Mtu::MAX,
-                        ..Packet::default()
-                    };
-                    packet.payload.append(payload);
-                    let mut sealed = Vec::new();
-                    packet.encode(&mut sealed);
-                    there.fabric().receive_from_uplink(&sealed);
-                }
-                there.run();
-            }
-        }
-        for answer in take(&there, usize::MAX) {
-            answers += 1;
-            assert!(!answer.windows(8).any(|it| it == [0x5a; 8]), "seed {seed}");
-        }
-        assert_eq!(secret.read(0, 4096), [0x5a; 4096], "seed {seed}");
-    }
-    assert!(answers > 300, "only {answers} frames were answered");
 }

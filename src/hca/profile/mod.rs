@@ -5,6 +5,7 @@ mod limits;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
@@ -214,7 +215,9 @@ impl Profile {
 
 impl Default for Profile {
     fn default() -> Self {
-        Self::built_in(BUILT_IN[0].0).expect("the name is from the list")
+        static PARSED: LazyLock<Profile> =
+            LazyLock::new(|| Profile::built_in(BUILT_IN[0].0).expect("the name is from the list"));
+        PARSED.clone()
     }
 }
 

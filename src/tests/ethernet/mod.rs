@@ -1,7 +1,6 @@
 //! Ethernet ports: their switch, their raw QPs and their steering.
 
 mod frames;
-mod hostile;
 mod ports;
 mod steering;
 mod vport;

@@ -1,0 +1,114 @@
+//! A hostile guest works its card: a PF with all that a driver can do, or a VF beside the victim's.
+
+mod bus;
+mod commands;
+mod firmware;
+mod objects;
+mod ports;
+mod work;
+
+use super::Reached;
+use super::guest::{End, Guest, Terms};
+use super::input::Input;
+use super::world::World;
+use crate::driver::*;
+use crate::hca::hook::{Hook, Kind, Subject, Verdict};
+use objects::Objects;
+
+/// Each takes some of the victim's RAM.
+const MOST_CONNECTIONS: usize = 16;
+
+/// Decodes all that the guest shows its card, as a trace does.
+struct Reader;
+
+impl Hook for Reader {
+    fn wants(&self, kind: Kind) -> bool {
+        kind != Kind::Packet
+    }
+
+    fn see(&mut self, subject: &mut Subject) -> Verdict {
+        std::hint::black_box(subject.to_json());
+        Verdict::Pass
+    }
+}
+
+/// The guest, at one step.
+struct Attacker<'a> {
+    input: Input<'a>,
+    guest: &'a Guest,
+    /// Its card's PF, which may be itself.
+    master: &'a Host,
+    own: &'a mut Objects,
+    reached: &'a mut Reached,
+}
+
+impl Attacker<'_> {
+    fn is_vf(&self) -> bool {
+        self.guest.host.function != Function::PF
+    }
+}
+
+pub fn card(data: &[u8]) -> Reached {
+    let (mut setup, steps) = Input::steps(data);
+    let (is_ethernet, is_vf) = (setup.one_in(2), setup.one_in(4));
+    let mut world = World::new(&mut setup, is_ethernet, is_vf);
+    let (guest, master) = (world.attacker.clone(), world.hosts[0].clone());
+    if setup.byte() == u8::MAX {
+        master.card(|card| card.add_hook(Reader));
+    }
+    let mut slots = [(); 3].map(|()| (Objects::new(&guest.host), None::<End>));
+    let (mut reached, mut connections) = (Reached::new(), 0);
+    for mut input in steps {
+        let (action, (own, peer)) = (input.below(32), &mut slots[usize::from(input.below(3))]);
+        let pauses = input.one_in(4);
+        let mut attacker = Attacker {
+            input,
+            guest: &guest,
+            master: &master,
+            own,
+            reached: &mut reached,
+        };
+        let input = &mut attacker.input;
+        match (action, peer) {
+            (_, peer @ None) | (29.., peer) if connections < MOST_CONNECTIONS => {
+                connections += 1;
+                peer.iter_mut().for_each(|old| old.tally(attacker.reached));
+                let terms = Terms::new(input, is_ethernet);
+                let end = world.victim.end(input, terms, &guest, attacker.own.qpn);
+                attacker.connect(&world.victim.guest, peer.insert(end));
+            }
+            (0..9, Some(peer)) => {
+                if !input.one_in(8) {
+                    peer.expect(input);
+                }
+                let far = world.victim.aim(input, peer.far);
+                attacker.post_request(peer.terms.service, far);
+            }
+            (9..13, Some(peer)) => {
+                let mut far = guest.far(attacker.own.qpn, attacker.own.srqn, peer.terms.form);
+                far.target
+                    .set(Sge::LKEY, input.pick(&attacker.own.keys(&guest.mr)));
+                peer.post(input, far);
+                attacker.post_receive();
+            }
+            (13 | 14, _) => attacker.post_key_request(),
+            (15, _) => attacker.post_mlx(&world.victim.guest),
+            (16 | 17, _) => attacker.change_qp(),
+            (18 | 19, _) => attacker.change_queue_or_key(),
+            (20, _) => attacker.change_memory(),
+            (21, _) => attacker.ring(),
+            (22, _) => attacker.use_bus(),
+            (23..26, _) if !is_vf => attacker.change_port_or_steering(),
+            (26, _) if !is_vf => attacker.use_firmware(),
+            _ => world.wait(input),
+        }
+        // Otherwise the next step finds work still in the queues.
+        if !pauses {
+            world.turn();
+        }
+    }
+    let peers = slots.iter_mut().filter_map(|(_, peer)| peer.as_mut());
+    peers.for_each(|peer| peer.tally(&mut reached));
+    world.check();
+    reached
+}
