@@ -22,14 +22,18 @@ pub fn files(data: &[u8]) -> Reached {
     });
     let rules = Rule::parse_all(text).ok().filter(|rules| !rules.is_empty());
     let rules = rules.map(|rules| use_lab(|lab, fabric| _ = lab.add_rules(fabric, rules)));
-    let filter = text.parse::<Filter>().map(|filter| {
-        use_lab(|lab, fabric| {
-            lab.set_trace(
-                fabric,
-                Trace::create(Path::new("/dev/null"), filter).unwrap(),
-            )
+    // Refusing whole files as options too would take most of the time.
+    let line = Some(text).filter(|text| !text.contains('\n'));
+    let filter = line
+        .and_then(|line| line.parse::<Filter>().ok())
+        .map(|filter| {
+            use_lab(|lab, fabric| {
+                lab.set_trace(
+                    fabric,
+                    Trace::create(Path::new("/dev/null"), filter).unwrap(),
+                )
+            });
         });
-    });
     let request = serde_json::from_str::<lab::Request>(text)
         .map(|request| use_lab(|lab, fabric| _ = lab.control(fabric, &request)))
         .or_else(|_| {
@@ -37,13 +41,13 @@ pub fn files(data: &[u8]) -> Reached {
             use_lab(|_, fabric| _ = fabric.control(&request));
             serde_json::Result::Ok(())
         });
-    let options = [
-        text.parse::<Uplink>().is_ok(),
-        text.parse::<Commands>().is_ok(),
-        text.parse::<Failure>().is_ok(),
-        text.parse::<PerCommand>().is_ok(),
-        text.parse::<Shard>().is_ok(),
-    ];
+    let is_option = line.is_some_and(|line| {
+        line.parse::<Uplink>().is_ok()
+            | line.parse::<Commands>().is_ok()
+            | line.parse::<Failure>().is_ok()
+            | line.parse::<PerCommand>().is_ok()
+            | line.parse::<Shard>().is_ok()
+    });
     let accepted = [
         ("topology", Topology::parse(text).map(use_topology).is_ok()),
         ("scenario", scenario.is_ok()),
@@ -54,13 +58,13 @@ pub fn files(data: &[u8]) -> Reached {
                 .is_ok(),
         ),
         ("rules", rules.is_some()),
-        ("filter", filter.is_ok()),
+        ("filter", filter.is_some()),
         ("request", request.is_ok()),
         (
             "trace",
             trace::show(data, &Filter::default(), io::sink()).is_ok(),
         ),
-        ("option", options.contains(&true)),
+        ("option", is_option),
     ];
     accepted
         .into_iter()

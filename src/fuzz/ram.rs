@@ -11,15 +11,14 @@ use vm_memory::{FileOffset, GuestAddress, GuestMemoryMmap};
 use crate::dma::DmaSpace;
 use crate::driver::Host;
 
-const PAGE: u64 = 4096;
-type Page = [u8; PAGE as usize];
+const PAGE: usize = 4096;
 
 pub struct WatchedRam {
     pub space: DmaSpace,
     /// Its holes are the pages that nothing has touched, so checking all of the RAM is cheap.
     file: File,
     open: Vec<Range<u64>>,
-    kept: BTreeMap<u64, Page>,
+    kept: BTreeMap<u64, Vec<u8>>,
 }
 
 impl WatchedRam {
@@ -52,13 +51,16 @@ impl WatchedRam {
 
     pub fn check(&self) {
         for (address, page) in self.closed_pages() {
-            let kept = self.kept.get(&address).unwrap_or(&[0; PAGE as usize]);
-            assert!(page == *kept, "the victim's page at {address:#x} changed");
+            let kept = self
+                .kept
+                .get(&address)
+                .map_or(&[0; PAGE][..], Vec::as_slice);
+            assert!(page == kept, "the victim's page at {address:#x} changed");
         }
     }
 
     /// Each page that has been touched and is not wholly open, with zeros for its open bytes.
-    fn closed_pages(&self) -> impl Iterator<Item = (u64, Page)> {
+    fn closed_pages(&self) -> impl Iterator<Item = (u64, Vec<u8>)> {
         let seek = |from: u64, whence| {
             let found = lseek(&self.file, from.cast_signed(), whence);
             found.ok().map(i64::cast_unsigned)
@@ -68,17 +70,22 @@ impl WatchedRam {
             Some(start..seek(start, Whence::SeekHole)?)
         };
         std::iter::successors(touched(0), move |last| touched(last.end))
-            .flat_map(|range| range.step_by(size_of::<Page>()))
+            .flat_map(|range| range.step_by(PAGE))
             .filter_map(|address| Some((address, self.closed_page(address)?)))
     }
 
-    fn closed_page(&self, address: u64) -> Option<Page> {
-        let within = |at: u64| usize::try_from(at.saturating_sub(address).min(PAGE)).unwrap();
+    fn closed_page(&self, address: u64) -> Option<Vec<u8>> {
+        let within = |at: u64| {
+            usize::try_from(at.saturating_sub(address))
+                .unwrap()
+                .min(PAGE)
+        };
         let open = (self.open.iter()).map(|open| within(open.start)..within(open.end));
-        if open.clone().any(|open| open.len() == size_of::<Page>()) {
+        if open.clone().any(|open| open.len() == PAGE) {
             return None;
         }
-        let mut page: Page = self.space.read_obj(address).unwrap();
+        let mut page = vec![0; PAGE];
+        self.space.read(address, &mut page).unwrap();
         open.for_each(|open| page[open].fill(0));
         Some(page)
     }
