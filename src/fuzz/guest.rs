@@ -199,9 +199,11 @@ impl End {
 
     pub fn post(&mut self, input: &mut Input, far: Far) {
         if self.sends < MOST_POSTS {
-            self.sends += 1;
             let wr = request(input, false, self.terms.service, &self.qp.mr, far);
-            self.qp.post(wr);
+            for _ in 0..input.pick(&[1, 1, 1, 5]) {
+                self.sends += 1;
+                self.qp.post(wr.clone());
+            }
         }
     }
 

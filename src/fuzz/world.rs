@@ -154,7 +154,8 @@ impl World {
         }
         let mut outcomes = Vec::new();
         for _ in 0..8 {
-            self.turn();
+            // A VF beside the victim may never rest.
+            _ = (0..16).any(|_| !self.rig.fabric().advance(self.rig.now()));
             outcomes.extend(qps.iter_mut().flat_map(Qp::sent));
             if outcomes.len() == 2 {
                 break;

@@ -27,7 +27,11 @@ impl Attacker<'_> {
         }
         let (host, own) = (&self.guest.host, &mut *self.own);
         let mut bytes = [&wr.control.0[..], &wr.segments].concat();
-        for _ in 0..self.input.pick(&[1, 1, 1, 1, 1, 1, 3, 40]) {
+        for copy in 0..self.input.pick(&[1, 1, 1, 1, 1, 3, 6, 40]) {
+            // Small writes go in batches, which must end at one that differs.
+            if copy == 2 {
+                self.input.scramble(&mut bytes);
+            }
             bytes[0] = u8::from(own.sends & QUEUE != 0) << 7;
             for part in bytes.chunks(SQ_STRIDE.try_into().unwrap()) {
                 host.ram

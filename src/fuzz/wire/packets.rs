@@ -8,6 +8,8 @@ const BITS_24: u32 = 0xff_ffff;
 
 /// A run stays a run if it is long enough.
 pub fn mutate(input: &mut Input, packet: &mut Packet) {
+    // Each write of a batch has its own RETH, so it must be cut before the rest can change.
+    let kinds = if packet.is_batch() { 2 } else { 20 };
     for _ in 0..input.changes() {
         let Headers {
             lrh,
@@ -20,7 +22,7 @@ pub fn mutate(input: &mut Input, packet: &mut Packet) {
             eth,
             ..
         } = &mut packet.headers;
-        match input.below(20) {
+        match input.below(kinds) {
             0 | 1 => bth.psn = bth.psn + (input.changed(0) & BITS_24),
             2 => bth.first ^= true,
             3 => bth.last ^= true,
