@@ -28,6 +28,11 @@ find_llvm() {
     find_llvm installed
 }
 
+# Sanitizers need a nightly compiler.
+fuzz() {
+    cargo fuzz run --sanitizer none --codegen-units 16 "$@" -max_len=6192 -timeout=120 -rss_limit_mb=1024
+}
+
 seed() {
     local corpus=corpus/$1 number
     [[ -d $corpus ]] && return
@@ -47,13 +52,16 @@ find_llvm || { echo "no llvm-cov fits rustc: name one in LLVM_BIN" >&2 && exit 1
 for target in card wire files; do seed "$target"; done
 for target in "${targets[@]}"; do
     ((seconds)) || break
-    # Sanitizers need a nightly compiler.
-    cargo fuzz run --sanitizer none --codegen-units 16 "$target" -- -max_total_time="$seconds" \
-        -max_len=6192 -timeout=120 -rss_limit_mb=1024 -print_final_stats=1 "${options[@]}"
+    fuzz "$target" -- -max_total_time="$seconds" -print_final_stats=1 "${options[@]}"
 done
 
-# `cargo fuzz coverage` would build every dependency again. A test replays the corpora instead.
+# `cargo fuzz coverage` would build every dependency again. A test replays the corpora instead,
+# less the inputs that only take the same branches more often.
 rm -rf coverage
+for target in card wire files; do
+    mkdir -p "coverage/$target"
+    fuzz "$target" "coverage/$target" "corpus/$target" -- -set_cover_merge=1 -use_counters=0 2>&1 | tail -n 1
+done
 export LLVM_PROFILE_FILE=$PWD/coverage/%p.profraw
 cd ..
 tests=$(cargo rustc --locked --lib --profile test --message-format json-render-diagnostics -- -C instrument-coverage |

@@ -81,7 +81,7 @@ fn any_text_is_refused_or_works() {
 #[test]
 #[ignore = "fuzz/run.sh makes the corpora, and measures coverage with this"]
 fn the_corpora_pass() {
-    run(fuzz::card, contents("fuzz/corpus/card"), "RC");
-    run(fuzz::wire, contents("fuzz/corpus/wire"), "RC");
-    run(fuzz::files, contents("fuzz/corpus/files"), "topology");
+    run(fuzz::card, contents("fuzz/coverage/card"), "RC");
+    run(fuzz::wire, contents("fuzz/coverage/wire"), "RC");
+    run(fuzz::files, contents("fuzz/coverage/files"), "topology");
 }
