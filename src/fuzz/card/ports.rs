@@ -8,6 +8,9 @@ use crate::fuzz::mads;
 
 use Opcode as O;
 
+/// From a QP's number to that of the RSS QP which spreads to it.
+const RSS: u32 = 0x1000;
+
 impl Attacker<'_> {
     pub(super) fn change_port_or_steering(&mut self) {
         let port = self.input.pick(&[1, 1, 1, 2]);
@@ -90,9 +93,8 @@ impl Attacker<'_> {
             .map_or(Mac::BROADCAST, Station::mac)
     }
 
-    /// The QP, or the RSS QP that spreads to it.
     fn receiver(&mut self) -> u32 {
-        self.own.qpn + self.input.pick(&[0, 0, 0x1000])
+        self.own.qpn + self.input.pick(&[0, 0, RSS])
     }
 
     fn write_group(&mut self) {
@@ -186,8 +188,17 @@ impl Attacker<'_> {
         let mut context = self.own.context.with(QpContext::RSS, true);
         context.put(R::OFFSET, &self.input.mutate(rss));
         for opcode in [O::ToRstQp, O::Rst2InitQp, O::Init2RtrQp] {
-            self.transition(command(opcode, qpn + 0x1000, 0), context, 0);
+            self.transition(command(opcode, qpn + RSS, 0), context, 0);
         }
+        // Frames come to it, in whichever way the card steers.
+        let control = FlowControl::default()
+            .with(FlowControl::TYPE, flow_type::ALL_DEFAULT)
+            .with(FlowControl::PORT, 1)
+            .with(FlowControl::QPN, qpn + RSS);
+        self.give(command(O::FlowAttach, 4, 0), &control);
+        let list = Mgm::default().with(Mgm::PROTOCOL, 1).with(Mgm::MEMBERS, 1);
+        let list = [&list.0[..], &(qpn + RSS).to_be_bytes()].concat();
+        self.give(command(O::WriteMcg, 0x1_0002, 1), &list[..]);
     }
 }
 
