@@ -105,10 +105,9 @@ impl Fabric {
 
     /// Takes a frame from the uplink's peer. A runt, and RoCE with a bad ICRC, go no further.
     pub(crate) fn receive_from_uplink(&mut self, frame: &[u8]) {
-        if frame.len() > LONGEST_FRAME {
-            return log::debug!("the uplink brought a frame of {} bytes", frame.len());
-        }
         match Packet::from_frame(frame) {
+            // A capture is where a user looks for why it went no further.
+            Some(packet) if frame.len() > LONGEST_FRAME => self.tap(None, 0, &packet),
             Some(packet) if self.wire.wants(&packet) => self.judge(Place::Entering, &packet),
             Some(packet) => self.go_on(Place::Entering, &packet),
             None => log::debug!("the uplink brought a runt, or RoCE with a bad ICRC"),
