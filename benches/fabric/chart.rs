@@ -11,7 +11,7 @@ const SAMPLES: usize = 3;
 const PLOT: &str = "
 set terminal svg size 720,420 font 'sans,13' background 'white'
 set title 'ib\\_write\\_bw between two guests'
-set logscale x 4; set logscale y; set grid; set key left top Left reverse
+set logscale x 4; set logscale y; set grid; set key right center
 set xlabel 'Message size'; set format x '%.0b %BB'; set ylabel 'GB/s'
 set style data yerrorlines
 plot $rows using 1:9:8:10 title 'Host memcpy', '' using 1:3:2:4 title 'hcasim', \
