@@ -52,8 +52,7 @@ pub fn cache(options: &Options) -> Result<ExitCode> {
         }
         entries.retain(|entry| names.is_empty() || names.iter().any(|name| entry.is_called(name)));
         is_clearing = true;
-        // Debian's list of kernels is a file, and so no entry.
-        let list = cache.root().join("debian-kernels");
+        let list = cache.kernel_list();
         if names.is_empty() && list.exists() {
             fs::remove_file(&list).with_context(|| format!("cannot remove {}", list.display()))?;
         }

@@ -205,29 +205,20 @@ impl DmaSpace {
         Ok(value)
     }
 
-    /// A pointer to a mapped, aligned `T`.
+    /// A pointer to `count` of `T` that are mapped, aligned and in one piece.
     #[inline(always)]
-    fn word<T>(&self, address: u64, access: Access) -> Result<*mut T, DmaFault> {
-        let len = size_of::<T>();
-        let host = match self.in_main(address, len) {
-            Some(host) if host % len == 0 => host,
-            _ => self.locate_word(address, len, access)?,
-        };
-        Ok(ptr::with_exposed_provenance_mut(host))
-    }
-
-    #[inline(never)]
-    fn locate_word(&self, address: u64, len: usize, access: Access) -> Result<usize, DmaFault> {
-        self.locate(address, access)
-            .filter(|&(host, room)| room >= len && host % len == 0)
-            .map(|(host, _)| host)
+    fn words<T>(&self, address: u64, count: u16, access: Access) -> Result<*mut T, DmaFault> {
+        let len = size_of::<T>() * usize::from(count);
+        self.in_one_piece(address, len, access)
+            .filter(|host| host % size_of::<T>() == 0)
+            .map(ptr::with_exposed_provenance_mut)
             .ok_or_else(|| self.fault((address, len), address, access))
     }
 
     /// Reads a big-endian word in one piece, before any later read.
     #[inline(always)]
     pub(crate) fn acquire_be32(&self, address: u64) -> Result<u32, DmaFault> {
-        let word = self.word(address, Access::Read)?;
+        let word = self.words(address, 1, Access::Read)?;
         // SAFETY: `word` is mapped and aligned while `self` lives.
         Ok(u32::from_be(
             unsafe { AtomicU32::from_ptr(word) }.load(Ordering::Acquire),
@@ -241,11 +232,7 @@ impl DmaSpace {
         address: u64,
         count: u16,
     ) -> Result<impl Iterator<Item = u64>, DmaFault> {
-        let len = 8 * usize::from(count);
-        let host = self.in_one_piece(address, len, Access::Read);
-        let host = (host.filter(|host| host % 8 == 0))
-            .ok_or_else(|| self.fault((address, len), address, Access::Read))?;
-        let words = ptr::with_exposed_provenance::<u64>(host);
+        let words = self.words::<u64>(address, count, Access::Read)?;
         // SAFETY: the words are aligned, and mapped while the iterator borrows `self`.
         Ok((0..count.into()).map(move |at| u64::from_be(unsafe { words.add(at).read_volatile() })))
     }
@@ -253,7 +240,7 @@ impl DmaSpace {
     /// Writes a byte after every earlier write, as an owner bit needs.
     #[inline(always)]
     pub(crate) fn release_u8(&self, address: u64, value: u8) -> Result<(), DmaFault> {
-        let byte = self.word(address, Access::Write)?;
+        let byte = self.words(address, 1, Access::Write)?;
         // SAFETY: `byte` is mapped while `self` lives.
         unsafe { AtomicU8::from_ptr(byte) }.store(value, Ordering::Release);
         Ok(())
@@ -268,8 +255,8 @@ impl DmaSpace {
         address: u64,
         update: impl FnOnce(u64) -> u64,
     ) -> Result<u64, DmaFault> {
-        self.word::<u64>(address, Access::Read)?;
-        let word = self.word(address, Access::Write)?;
+        self.words::<u64>(address, 1, Access::Read)?;
+        let word = self.words(address, 1, Access::Write)?;
         // SAFETY: `word` is mapped and aligned while `self` lives.
         let word = unsafe { AtomicU64::from_ptr(word) };
         let old = u64::from_le(word.load(Ordering::Acquire));

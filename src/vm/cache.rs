@@ -30,6 +30,11 @@ impl Cache {
         &self.root
     }
 
+    /// Debian's list of kernels. It is a file, and so no entry.
+    pub fn kernel_list(&self) -> PathBuf {
+        self.root.join("debian-kernels")
+    }
+
     /// Every directory in the cache, by name: entries, what interrupted builds left, and the logs.
     pub fn entries(&self) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();

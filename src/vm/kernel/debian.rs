@@ -83,7 +83,7 @@ struct Offers(BTreeMap<Version, Vec<Download>>);
 
 impl Offers {
     fn get(cache: &Cache, longest_age: Duration) -> Result<Self> {
-        let list = cache.root().join("debian-kernels");
+        let list = cache.kernel_list();
         let age = list.metadata().and_then(|list| list.modified()).ok();
         let age = age.map(|written| written.elapsed().unwrap_or_default());
         if age.is_none_or(|age| age > longest_age) {
