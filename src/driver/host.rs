@@ -9,7 +9,8 @@ use super::queues::Entries;
 use super::*;
 use crate::dma::DmaSpace;
 use crate::hca::Hca;
-use crate::ib::mad::{self, Class, Mad, Method, SmpData};
+use crate::ib::attributes::PortInfo;
+use crate::ib::mad::{self, Class, Mad, Method, SmpData, smp};
 
 pub const PD: u32 = 5;
 pub const KERNEL_UAR: u32 = 128;
@@ -357,6 +358,11 @@ impl Host {
     /// The first of the port's four LIDs.
     pub fn lid(&self, port: u8) -> Lid {
         Lid(4 * u16::from(Rig::switch_port(self.node, port)))
+    }
+
+    /// What port 1 says that its LID is, whoever gave it.
+    pub fn current_lid(&self) -> Lid {
+        PortInfo(self.get(1, smp::PORT_INFO, 0)).get(PortInfo::LID)
     }
 
     pub fn gid(&self, port: u8) -> Gid {

@@ -2,6 +2,7 @@
 //! Tests, fuzzers and benchmarks share it. It is no part of the library's interface.
 
 mod ethernet;
+mod flows;
 mod host;
 mod memory;
 mod multicast;
@@ -15,10 +16,11 @@ mod work;
 pub use std::time::Duration;
 
 pub use ethernet::{counts, device_managed, ethernet_frame};
+pub use flows::{flow_control, spec};
 pub use host::{Host, KERNEL_UAR, PD, UAR};
 pub use memory::{Mr, Sge, pattern};
-pub use multicast::{GROUP, group_rule, to_gid};
-pub use qp::{Edit, QKEY, Qp, edit_path, pair, pair_on};
+pub use multicast::{GROUP, group_rule, to_gid, to_group};
+pub use qp::{Edit, QKEY, Qp, edit_path, pair, pair_on, qp_mailbox};
 pub use queues::{Cq, Srq, outcome};
 pub use rig::Rig;
 pub use roce::{Form, Station};

@@ -15,6 +15,12 @@ pub fn to_gid(address: DatagramSegment, gid: Gid) -> DatagramSegment {
         .with(DatagramSegment::DGID_GUID, gid.guid)
 }
 
+pub fn to_group(address: DatagramSegment) -> DatagramSegment {
+    to_gid(address, GROUP)
+        .with(DatagramSegment::DLID, Lid(0xc001))
+        .with(DatagramSegment::DEST_QP, MULTICAST_QPN)
+}
+
 /// For device-managed steering on port 1. It lacks its QP.
 pub fn group_rule() -> FlowRule {
     use FlowRule as R;
@@ -28,11 +34,6 @@ pub fn group_rule() -> FlowRule {
 }
 
 impl Host {
-    /// Returns the rule's id.
-    pub fn attach_flow(&self, rule: FlowRule) -> Result<u64, Status> {
-        self.command(Opcode::FlowAttach, self.inbox(&rule), 16, 0)
-    }
-
     /// Makes the switch send the group's packets to port 1 of these.
     pub fn route_group(&self, hosts: &[&Host]) {
         let ports = hosts.iter().map(|host| 1 << Rig::switch_port(host.node, 1));
@@ -44,8 +45,15 @@ impl Host {
 
 impl Qp {
     pub fn group_address(&self) -> DatagramSegment {
-        to_gid(self.address(), GROUP)
-            .with(DatagramSegment::DLID, Lid(0xc001))
-            .with(DatagramSegment::DEST_QP, MULTICAST_QPN)
+        to_group(self.address())
+    }
+
+    /// Makes a [twin](Self::twin) for each of `qpns`, and attaches it to the group by a flow rule.
+    pub fn join_twins(&self, qpns: std::ops::Range<u32>) {
+        for qpn in qpns {
+            self.twin(qpn, 0);
+            let rule = group_rule().with(FlowRule::QPN, qpn);
+            self.host.attach_flow(&rule.0).unwrap();
+        }
     }
 }

@@ -41,6 +41,13 @@ pub struct Qp {
     receives: u32,
 }
 
+/// For a transition that takes the `chosen` optional fields.
+pub fn qp_mailbox(context: &QpContext, chosen: u32) -> QpMailbox {
+    let mut mailbox = QpMailbox::default().with(QpMailbox::OPTPAR, chosen);
+    mailbox.put(QpMailbox::CONTEXT, context);
+    mailbox
+}
+
 impl Qp {
     pub const MEMORY: u32 = 1 << 20;
     /// The ACK timeout, of about 67 ms.
@@ -64,8 +71,7 @@ impl Qp {
 
     /// Makes QP `qpn` in RTS. It shares this one's queues, so it takes none of the guest's RAM.
     pub fn twin(&self, qpn: u32, peer: u32) {
-        let mut mailbox = QpMailbox::default();
-        mailbox.put(QpMailbox::CONTEXT, &self.context.with(C::REMOTE_QPN, peer));
+        let mailbox = qp_mailbox(&self.context.with(C::REMOTE_QPN, peer), 0);
         for opcode in [Opcode::Rst2InitQp, Opcode::Init2RtrQp, Opcode::Rtr2RtsQp] {
             self.host.give(opcode, qpn, &mailbox).unwrap();
         }
@@ -160,8 +166,7 @@ impl Qp {
         context: &QpContext,
         chosen: u32,
     ) -> Result<(), Status> {
-        let mut mailbox = QpMailbox::default().with(QpMailbox::OPTPAR, chosen);
-        mailbox.put(QpMailbox::CONTEXT, context);
+        let mailbox = qp_mailbox(context, chosen);
         self.host.give(opcode, modifier | self.qpn, &mailbox)
     }
 

@@ -112,10 +112,7 @@ impl Builder<'_, '_> {
 
     fn datagram(&mut self, far: Far) -> Wr {
         let address = match self.input.one_in(6) {
-            true => to_gid(far.address, GROUP)
-                .with(DatagramSegment::DLID, Lid(0xc001))
-                .with(DatagramSegment::DMAC, Mac::from(0x3333_0000_0001))
-                .with(DatagramSegment::DEST_QP, MULTICAST_QPN),
+            true => to_group(far.address).with(DatagramSegment::DMAC, Mac::from(0x3333_0000_0001)),
             false => far.address,
         };
         let wr = Wr::new(self.input.pick(&[W::Send, W::SendWithImmediate]));

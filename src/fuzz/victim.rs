@@ -67,19 +67,13 @@ impl Victim {
             // One of the two ways to steer is in use, and the card refuses the other.
             let (host, qpn) = (&guest.host, end.qp.qpn);
             match terms.service {
-                ServiceType::Ud => _ = host.attach_flow(group_rule().with(FlowRule::QPN, qpn)),
+                ServiceType::Ud => _ = host.attach_flow(&group_rule().with(FlowRule::QPN, qpn).0),
                 ServiceType::Raw if host.query::<u8>(Opcode::ReadMcg, 0, 0).is_ok() => {
                     [false, true]
                         .into_iter()
                         .for_each(|is_multicast| host.listen_to_the_rest(is_multicast, &[qpn]));
                 }
-                ServiceType::Raw => {
-                    let control = FlowControl::default()
-                        .with(FlowControl::TYPE, rule)
-                        .with(FlowControl::PORT, 1)
-                        .with(FlowControl::QPN, qpn);
-                    _ = host.command(Opcode::FlowAttach, host.inbox(&control), 4, 0);
-                }
+                ServiceType::Raw => _ = host.attach_flow(&flow_control(rule, qpn).0),
                 _ if rearms => end.rearm(),
                 _ => {}
             }

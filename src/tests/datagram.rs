@@ -214,7 +214,7 @@ fn flow_rules_steer_multicast_and_blck_lb_has_three_readings() {
         host.card(|card| card.set_block_loopback(reading));
         let mut qps = [(); 3].map(|()| Qp::new(&host, ServiceType::Ud, &unchanged));
         let rule = group_rule().with(R::ALLOW_LOOPBACK, !block);
-        let attach = |rule| host.attach_flow(rule);
+        let attach = |rule: R| host.attach_flow(&rule.0);
         // The second QP is attached twice, and the third is detached again.
         let ids = [0, 1, 1, 2].map(|index| attach(rule.with(R::QPN, qps[index].qpn)).unwrap());
         assert_eq!(

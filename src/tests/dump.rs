@@ -50,7 +50,7 @@ fn a_table_that_is_too_long_is_refused() {
     });
     for group in 0..=1 << 16 {
         let rule = group_rule().with(FlowRule::GID_GUID, group);
-        host.attach_flow(rule).unwrap();
+        host.attach_flow(&rule.0).unwrap();
     }
     let (what, node) = (Dump::Mcg, "node0".into());
     let refusal = rig.fabric().control(&Request::Dump { what, node }).err();

@@ -69,7 +69,7 @@ impl Subnet {
     }
 
     fn lid(&self, node: usize) -> Lid {
-        PortInfo(self.hosts[node].get(1, smp::PORT_INFO, 0)).get(PortInfo::LID)
+        self.hosts[node].current_lid()
     }
 
     /// Whether a MAD with that P_Key gets from one guest's QP1 to another's.

@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::driver::*;
 use crate::hca::{Event, Injection};
-use crate::ib::attributes::{PortCounters, PortInfo};
-use crate::ib::mad::{Class, Mad, Method, pma, smp};
+use crate::ib::attributes::PortCounters;
+use crate::ib::mad::{Class, Mad, Method, pma};
 use crate::lab::{Lab, Request, Rule};
 
 const MS: Duration = Duration::from_millis(1);
@@ -318,10 +318,7 @@ fn a_reply_can_be_changed_by_name_or_by_offset() {
         (caps.get(DevCap::LOG_MAX_QPS), &caps.0[0xf0..0xf4]),
         (9, &[1, 2, 3, 4][..])
     );
-    assert_eq!(
-        PortInfo(host.get(1, smp::PORT_INFO, 0)).get(PortInfo::LID),
-        Lid(77)
-    );
+    assert_eq!(host.current_lid(), Lid(77));
     assert_eq!(host.card(|card| card.node()[1].lid(0)), host.lid(1));
 }
 

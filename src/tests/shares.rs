@@ -42,12 +42,7 @@ fn a_sender_pays_for_each_copy_of_a_multicast() {
     let [mut sender, mut member] =
         [&greedy, &right].map(|it| Qp::new(it, ServiceType::Ud, &unchanged));
     sender.start();
-    for qpn in 0x4000..0x4000 + 100 {
-        member.twin(qpn, 0);
-        right
-            .attach_flow(group_rule().with(FlowRule::QPN, qpn))
-            .unwrap();
-    }
+    member.join_twins(0x4000..0x4000 + 100);
     member.expect(100, 48);
     (0..100).for_each(|_| sender.queue(Wr::datagram(sender.group_address(), sender.mr.sge(0, 8))));
     race(&rig, [&left, &right], || sender.ring());

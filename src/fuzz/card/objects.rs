@@ -139,9 +139,7 @@ impl Attacker<'_> {
     }
 
     pub(super) fn transition(&mut self, command: Hcr, context: QpContext, chosen: u32) {
-        let mut mailbox = QpMailbox::default().with(QpMailbox::OPTPAR, chosen);
-        mailbox.put(QpMailbox::CONTEXT, &context);
-        self.give(command, &mailbox);
+        self.give(command, &qp_mailbox(&context, chosen));
     }
 
     pub(super) fn change_qp(&mut self) {

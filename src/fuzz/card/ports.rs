@@ -3,7 +3,6 @@
 use super::Attacker;
 use super::commands::command;
 use crate::driver::*;
-use crate::fuzz::input::Input;
 use crate::fuzz::mads;
 
 use Opcode as O;
@@ -144,20 +143,17 @@ impl Attacker<'_> {
                 .to_vec()
         } else {
             let kind = input.below(12).saturating_sub(4);
-            let control = FlowControl::default()
-                .with(FlowControl::TYPE, kind)
-                .with(FlowControl::PORT, 1)
-                .with(FlowControl::QPN, qpn);
+            let control = flow_control(kind, qpn);
             let eth = EthSpec::default()
                 .with(EthSpec::DMAC, mac.into())
                 .with(EthSpec::DMAC_MASK, input.pick(&[u64::MAX, 0]));
             let specs = [
-                spec(input, flow_spec::ETH, eth),
-                spec(input, flow_spec::IPV4, Ipv4Spec::default()),
-                {
-                    let id = input.pick(&[flow_spec::TCP, flow_spec::UDP]);
-                    spec(input, id, PortSpec::default())
-                },
+                spec(flow_spec::ETH, &input.mutate(eth).0),
+                spec(flow_spec::IPV4, &input.mutate(Ipv4Spec::default()).0),
+                spec(
+                    input.pick(&[flow_spec::TCP, flow_spec::UDP]),
+                    &input.mutate(PortSpec::default()).0,
+                ),
             ];
             let count = if kind == flow_type::REGULAR {
                 1 + input.below(3)
@@ -191,23 +187,10 @@ impl Attacker<'_> {
             self.transition(command(opcode, qpn + RSS, 0), context, 0);
         }
         // Frames come to it, in whichever way the card steers.
-        let control = FlowControl::default()
-            .with(FlowControl::TYPE, flow_type::ALL_DEFAULT)
-            .with(FlowControl::PORT, 1)
-            .with(FlowControl::QPN, qpn + RSS);
+        let control = flow_control(flow_type::ALL_DEFAULT, qpn + RSS);
         self.give(command(O::FlowAttach, 4, 0), &control);
         let list = Mgm::default().with(Mgm::PROTOCOL, 1).with(Mgm::MEMBERS, 1);
         let list = [&list.0[..], &(qpn + RSS).to_be_bytes()].concat();
         self.give(command(O::WriteMcg, 0x1_0002, 1), &list[..]);
     }
-}
-
-fn spec<L: Layout>(input: &mut Input, id: u16, spec: L) -> Vec<u8> {
-    let words = (size_of::<L>() / 4).try_into().unwrap();
-    [
-        &[words, 0],
-        &id.to_be_bytes(),
-        &input.mutate(spec).as_bytes()[4..],
-    ]
-    .concat()
 }

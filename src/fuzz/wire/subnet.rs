@@ -6,8 +6,7 @@ use crate::fabric::{Members, Partition, Policy, Request};
 use crate::fuzz::input::Input;
 use crate::fuzz::world::Sets;
 use crate::fuzz::{Reached, mads};
-use crate::ib::attributes::PortInfo;
-use crate::ib::mad::{self, Class, Mad, Method, smp};
+use crate::ib::mad::{self, Class, Mad, Method};
 use crate::ib::sa;
 use crate::packet::Packet;
 
@@ -37,7 +36,10 @@ struct Subnet {
 pub fn play<'a>(setup: &mut Input, steps: impl Iterator<Item = Input<'a>>) -> Reached {
     let (mut subnet, sets) = (Subnet::new(setup), Sets::default());
     subnet.rig.fabric().add_tap(sets.clone());
-    let ports = subnet.hosts.each_ref().map(|host| (lid(host), host.gid(1)));
+    let ports = subnet
+        .hosts
+        .each_ref()
+        .map(|host| (host.current_lid(), host.gid(1)));
     for mut input in steps {
         let input = &mut input;
         match input.below(8) {
@@ -94,10 +96,6 @@ pub fn play<'a>(setup: &mut Input, steps: impl Iterator<Item = Input<'a>>) -> Re
     );
     subnet.hosts.iter().for_each(Host::forget_special_qps);
     subnet.reached
-}
-
-fn lid(host: &Host) -> Lid {
-    PortInfo(host.get(1, smp::PORT_INFO, 0)).get(PortInfo::LID)
 }
 
 impl Subnet {

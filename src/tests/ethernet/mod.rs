@@ -42,34 +42,12 @@ fn link(edit: Edit) -> (Rig, Qp, Qp) {
 
 /// A flow rule for port 1.
 fn rule(kind: u8, priority: u16, qpn: u32, specs: &[Vec<u8>]) -> Vec<u8> {
-    let control = FlowControl::default()
-        .with(FlowControl::TYPE, kind)
-        .with(FlowControl::PRIORITY, priority)
-        .with(FlowControl::PORT, 1)
-        .with(FlowControl::QPN, qpn);
+    let control = flow_control(kind, qpn).with(FlowControl::PRIORITY, priority);
     [&control.0[..], &specs.concat()].concat()
-}
-
-fn spec(id: u16, bytes: &[u8]) -> Vec<u8> {
-    [
-        &[(bytes.len() / 4).try_into().unwrap(), 0],
-        &id.to_be_bytes(),
-        &bytes[4..],
-    ]
-    .concat()
 }
 
 fn to_mac(mac: Mac) -> EthSpec {
     EthSpec::default()
         .with(EthSpec::DMAC, mac.into())
         .with(EthSpec::DMAC_MASK, u64::MAX)
-}
-
-fn attach(host: &Host, rule: &[u8]) -> Result<u64, Status> {
-    host.command(
-        Opcode::FlowAttach,
-        host.inbox(rule),
-        (rule.len() / 4).try_into().unwrap(),
-        0,
-    )
 }

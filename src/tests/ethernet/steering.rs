@@ -118,7 +118,7 @@ fn the_best_matching_rules_take_a_frame() {
         rule(MC_DEFAULT, 0, qps[3].qpn, &[]),
         rule(MC_DEFAULT, 0, qps[4].qpn, &[]),
     ]
-    .map(|rule| attach(&host, &rule).unwrap());
+    .map(|rule| host.attach_flow(&rule).unwrap());
     let changed = |at: usize| {
         let mut frame = udp_frame.clone();
         frame[at] ^= 1;
@@ -162,7 +162,7 @@ fn sniffers_get_copies() {
         .iter()
         .zip([REGULAR, UC_SNIFFER, MC_SNIFFER, MIRROR_RX, MIRROR_SX])
     {
-        attach(&host, &rule(kind, 0, qp.qpn, &[])).unwrap();
+        host.attach_flow(&rule(kind, 0, qp.qpn, &[])).unwrap();
     }
     assert_steered(
         &mut sender,
@@ -194,9 +194,9 @@ fn bad_rules_are_refused() {
         ("spec past the end", rule(0, 0, 1, &[sized(13)])),
         ("too long", rule(0, 0, 1, &vec![eth.clone(); 6])),
     ] {
-        assert_eq!(attach(&host, &rule), Err(Status::BadParam), "{case}");
+        assert_eq!(host.attach_flow(&rule), Err(Status::BadParam), "{case}");
     }
-    let results = (0..5000).map(|qpn| attach(&host, &rule(0, 0, qpn, &[])));
+    let results = (0..5000).map(|qpn| host.attach_flow(&rule(0, 0, qpn, &[])));
     assert_eq!(
         results.enumerate().find(|(_, result)| result.is_err()),
         Some((4096, Err(Status::ExceedLim)))
