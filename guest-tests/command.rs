@@ -5,12 +5,11 @@ use std::fs::{self, File};
 use std::io::{Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::thread;
 
 use nix::sys::signal::Signal;
 use nix::sys::termios::tcgetattr;
 
-use crate::harness::{Cluster, Session, assert_has};
+use crate::harness::{Cluster, Session, assert_has, at_once};
 use crate::suite::Test;
 
 /// These tests have no use for the card, and boot sooner without its driver.
@@ -253,11 +252,7 @@ fn leaves_nothing(signal: Signal, status: Option<i32>) {
 
 /// Both have the same names and addresses, and one loses its cable and its guests.
 fn two_runs() {
-    let [first, second] = thread::scope(|scope| {
-        [(); 2]
-            .map(|()| scope.spawn(|| Cluster::boot(2, &[])))
-            .map(|boot| boot.join().unwrap())
-    });
+    let [first, second] = at_once(|_| Cluster::boot(2, &[]));
     let ping_pong = |cluster: &Cluster| {
         assert_has(
             &cluster.pair("ibv_rc_pingpong --events --iters 100")[1],

@@ -1,7 +1,7 @@
 //! A third guest does its worst, while an honest pair moves checked data.
 
 use crate::checked::Pair;
-use crate::harness::{Cluster, assert_has};
+use crate::harness::{Cluster, assert_has, assert_no_splat};
 use crate::suite::Test;
 
 pub fn tests() -> Vec<Test> {
@@ -49,7 +49,8 @@ fn beside_an_honest_pair(mode: &str) -> (String, String) {
     let finished = cluster.stop();
     let messages = finished.stderr.clone();
     finished.expect_status(messages.contains("driver violation").into());
-    for blame in ["node0: driver violation", "node1: driver violation", ": [ "] {
+    assert_no_splat(&messages);
+    for blame in ["node0: driver violation", "node1: driver violation"] {
         assert!(!messages.contains(blame), "{messages}");
     }
     (output, messages)

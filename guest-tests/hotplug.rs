@@ -108,8 +108,7 @@ impl Machine {
 fn life(attach: &'static str) {
     let mut machine = Machine::boot(attach);
     let dir = machine.dir.path().to_str().unwrap();
-    let server = Session::start(&["serve", "-n", "1", "--host-id", "1", "--dir", dir]);
-    server.wait_until("the sockets", || server.stderr().contains("Ctrl-C"));
+    let server = Session::serve(&["-n", "1", "--host-id", "1", "--dir", dir]);
     machine.plug("first");
     machine.talk_to_itself("ibv_rc_pingpong --events --iters 10");
 

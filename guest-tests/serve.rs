@@ -22,8 +22,7 @@ pub fn tests() -> Vec<Test> {
 
 /// Returns the server, and the arguments that it printed for `name`.
 fn serve(options: &[&str], name: &str) -> (Session, String) {
-    let session = Session::start(&[&["serve", "--dir", "s"], options].concat());
-    session.wait_until("the arguments", || session.stderr().contains("Ctrl-C"));
+    let session = Session::serve(&[&["--dir", "s"], options].concat());
     let printed = session.stdout();
     let (_, rest) = printed.split_once(&format!("{name}: ")).unwrap();
     (session, rest.lines().next().unwrap().to_owned())

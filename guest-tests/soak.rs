@@ -4,14 +4,14 @@
 //! daemon's alone, and each guest is a `run -n 1` whose QEMU is pointed at one of its sockets.
 
 use std::time::{Duration, Instant};
-use std::{array, env, fs, thread};
+use std::{env, fs, thread};
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::checked::Pair;
-use crate::harness::{Cluster, Session, qemu_with};
+use crate::harness::{Cluster, Session, assert_no_splat, at_once, qemu_with};
 use crate::suite::Test;
 
 const NODES: usize = 4;
@@ -97,14 +97,12 @@ impl Fabric {
              [[rule]]\nwhen.packet = 'rc'\nprobability = 0.01\nthen.drop = true"
         );
         fs::write(dir.path().join("loss.toml"), scenario).unwrap();
-        let server = Session::start(&[
-            "serve",
+        let server = Session::serve(&[
             "--strict",
             &format!("-n{NODES}"),
             &format!("--dir={path}"),
             &format!("--scenario={path}/loss.toml"),
         ]);
-        server.wait_until("the sockets", || server.stderr().contains("Ctrl-C"));
         let launcher = qemu_with(dir.path(), "vhost-user", r#"-set "chardev.hca.path=$CARD""#);
         Self {
             server,
@@ -163,11 +161,7 @@ fn ends(pair: usize) -> [usize; 2] {
 impl Ring {
     fn start(seed: u64) -> Self {
         let fabric = Fabric::start(seed);
-        let guests = thread::scope(|scope| {
-            let fabric = &fabric;
-            array::from_fn(|node| scope.spawn(move || fabric.boot(node)))
-                .map(|boot| boot.join().unwrap())
-        });
+        let guests = at_once(|node| fabric.boot(node));
         let mut random = fastrand::Rng::with_seed(seed);
         let mut ring = Self {
             guests,
@@ -253,10 +247,6 @@ impl Ring {
         session.signal(Signal::SIGKILL);
         Session::wait_for_end_of(&qemus);
         self.fabric.wait_for_port_down(node);
-        let messages = session.stderr();
-        assert!(
-            !messages.contains(": [ "),
-            "a kernel complained:\n{messages}"
-        );
+        assert_no_splat(&session.stderr());
     }
 }

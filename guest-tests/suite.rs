@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use libtest_mimic::{Arguments, Conclusion, Trial};
 
-use crate::harness::Cluster;
+use crate::harness::{Cluster, assert_no_splat};
 
 /// What a cluster is booted with. Tests with the same set-up share one.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -118,12 +118,8 @@ impl Test {
                         }
                     };
                     body(&cluster);
-                    // Kernel splats are the only lines of a console that hcasim repeats.
                     let messages = cluster.session.stderr();
-                    assert!(
-                        !messages.contains(": [ "),
-                        "a kernel complained:\n{messages}"
-                    );
+                    assert_no_splat(&messages);
                     // The cluster goes on, so --strict has no exit status to give yet.
                     assert!(!messages.contains("driver violation"), "{messages}");
                     *IDLE.lock().unwrap() = (!spends_cluster).then_some((setup, cluster));

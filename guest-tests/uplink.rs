@@ -2,11 +2,10 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
-use std::thread;
 
 use tempfile::TempDir;
 
-use crate::harness::{CM_LISTENER, Cluster, assert_has, qemu_with, tshark};
+use crate::harness::{CM_LISTENER, Cluster, assert_has, at_once, qemu_with, tshark};
 use crate::roce::PRO;
 use crate::suite::Test;
 
@@ -15,14 +14,6 @@ pub fn tests() -> Vec<Test> {
         Test::alone("uplink::soft_roce_with_and_without_loss", soft_roce),
         Test::alone("uplink::two_daemons_in_two_namespaces", two_daemons),
     ]
-}
-
-/// A guest boots on one core, so two take little longer than one.
-fn at_once<T: Send>(first: impl FnOnce() -> T, second: impl FnOnce() -> T + Send) -> (T, T) {
-    thread::scope(|scope| {
-        let second = scope.spawn(second);
-        (first(), second.join().unwrap())
-    })
 }
 
 /// Runs `command` as a server in one fabric, and as its client in another.
@@ -80,10 +71,10 @@ fn soft_roce() {
     let socket = dir.path().join("uplink").display().to_string();
     let uplink = format!("listen:{socket}");
     let options = [&PRO[..], &["--uplink", &uplink, "--capture", "wire.pcapng"]].concat();
-    let (mut card, soft) = at_once(
-        || Cluster::boot(1, &options),
-        || boot_soft_roce(&dir, &socket),
-    );
+    let [mut card, soft] = at_once(|side| match side {
+        0 => Cluster::boot(1, &options),
+        _ => boot_soft_roce(&dir, &socket),
+    });
     for (ends, address) in [([&card, &soft], "10.20.0.1"), ([&soft, &card], "10.20.9.1")] {
         rping(ends, address);
     }
@@ -166,7 +157,8 @@ fn two_daemons() {
     first.run(&format!(
         "ip link add wire type veth peer name wire netns {peer}"
     ));
-    let boot = |host: &Namespace, id: u8, other: u8| {
+    let [one, two] = at_once(|side| {
+        let (host, id, other) = [(&first, 1, 2), (&second, 2, 1)][side];
         host.run(&format!(
             "echo 1 >/proc/sys/net/ipv4/ip_forward
             ip tuntap add tap0 mode tap
@@ -184,8 +176,7 @@ fn two_daemons() {
             &format!("ip route add 10.20.{other}.0/24 via 10.20.{id}.254"),
         );
         guest
-    };
-    let (one, two) = at_once(|| boot(&first, 1, 2), || boot(&second, 2, 1));
+    });
     let identity = "cat /sys/class/infiniband/mlx4_0/{node_guid,device/net/*/address}";
     let [ours, theirs] = [&one, &two].map(|guest| guest.run(0, identity));
     assert!(

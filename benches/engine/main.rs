@@ -34,7 +34,7 @@ fn bandwidth() {
                 [speed, memcpy(size, count)]
             });
             let title = format!("{label} writes, pages {order}");
-            compare(&title, "GB/s", "memcpy", pairs.into_iter());
+            compare(&title, "GB/s", "memcpy", &pairs);
         }
     }
 }
@@ -64,6 +64,6 @@ fn crowd() {
     let bytes = crowded.add_idle_pairs(IDLE);
     let pairs = sample(|| [&mut crowded, &mut alone].map(|load| load.rate(100) / 1e6));
     let title = "64 B writes on 100 of 10,000 QPs";
-    compare(title, "M/s", "on 100 alone", pairs.into_iter());
+    compare(title, "M/s", "on 100 alone", &pairs);
     report("  an idle QP", "bytes", vec![bytes / f64::from(2 * IDLE)]);
 }

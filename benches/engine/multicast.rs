@@ -39,10 +39,6 @@ pub fn run() {
 /// Returns the QP whose queues the members share.
 fn join(host: &Host, members: u32) -> Qp {
     let qp = Qp::new(host, ServiceType::Ud, &unchanged);
-    for qpn in FIRST_MEMBER..FIRST_MEMBER + members {
-        qp.twin(qpn, 0);
-        host.attach_flow(group_rule().with(FlowRule::QPN, qpn))
-            .unwrap();
-    }
+    qp.join_twins(FIRST_MEMBER..FIRST_MEMBER + members);
     qp
 }

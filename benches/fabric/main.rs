@@ -38,39 +38,24 @@ fn bandwidth() {
                     memcpy(MIB, 8000),
                 ]
             });
-            compare(
-                &format!("{command}, 1 MiB"),
-                "GB/s",
-                "memcpy",
-                pairs.into_iter(),
-            );
+            compare(&format!("{command}, 1 MiB"), "GB/s", "memcpy", &pairs);
         }
     }
     let pairs = sample(|| Device::BOTH.map(|it| guests.bandwidth(it, "ib_write_bw", 1 << 16)));
-    compare(
-        "ib_write_bw, 64 KiB",
-        "GB/s",
-        "Soft-RoCE",
-        pairs.into_iter(),
-    );
+    compare("ib_write_bw, 64 KiB", "GB/s", "Soft-RoCE", &pairs);
     guests.stop();
 }
 
 fn small_messages() {
     let guests = Guests::boot();
     let pairs = sample(|| Device::BOTH.map(|it| guests.latency(it, "ib_send_lat")));
-    compare("ib_send_lat, 2 B", "µs", "Soft-RoCE", pairs.into_iter());
+    compare("ib_send_lat, 2 B", "µs", "Soft-RoCE", &pairs);
     for program in ["ib_write_lat", "ib_read_lat"] {
         let times = sample(|| guests.latency(Device::Card, program));
         report(&format!("{program}, 2 B"), "µs", times);
     }
     let pairs = sample(|| Device::BOTH.map(|it| guests.message_rate(it, 32)));
-    compare(
-        "8 B writes, 32 to a post",
-        "M/s",
-        "Soft-RoCE",
-        pairs.into_iter(),
-    );
+    compare("8 B writes, 32 to a post", "M/s", "Soft-RoCE", &pairs);
     let rates = sample(|| guests.message_rate(Device::Card, 1));
     report("8 B writes, one to a post", "M/s", rates);
     guests.stop();

@@ -25,15 +25,11 @@ pub fn report(title: &str, unit: &str, samples: Vec<f64>) {
 }
 
 /// Prints a figure and its peer's, and the ratio within each pair of samples.
-pub fn compare(title: &str, unit: &str, peer: &str, pairs: impl Iterator<Item = [f64; 2]> + Clone) {
-    report(title, unit, pairs.clone().map(|[own, _]| own).collect());
-    let others = pairs.clone().map(|[_, other]| other).collect();
-    report(&format!("  {peer}"), unit, others);
-    report(
-        "  ratio",
-        "",
-        pairs.map(|[own, other]| own / other).collect(),
-    );
+pub fn compare(title: &str, unit: &str, peer: &str, pairs: &[[f64; 2]]) {
+    let column = |figure: fn(&[f64; 2]) -> f64| pairs.iter().map(figure).collect();
+    report(title, unit, column(|[own, _]| *own));
+    report(&format!("  {peer}"), unit, column(|[_, other]| *other));
+    report("  ratio", "", column(|[own, other]| own / other));
 }
 
 /// Runs the parts that the command line names, or all.

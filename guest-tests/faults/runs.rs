@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::harness::{Finished, Session, assert_has};
+use crate::harness::{Finished, Session, assert_has, assert_no_splat};
 
 const SCENARIO: &str = r#"
 version = 1
@@ -55,7 +55,7 @@ fn run(options: &[&str]) -> Finished {
     .finish();
     assert_has(&run.stdout, "unloaded");
     assert_has(&run.stderr, "node0: driver violation: alive-at-close");
-    assert!(!run.stderr.contains(": [ "), "{}", run.stderr);
+    assert_no_splat(&run.stderr);
     run
 }
 

@@ -9,7 +9,7 @@ mod session;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::{array, fs, thread};
 
 pub use capture::tshark;
 pub use cluster::{Cluster, Job};
@@ -47,6 +47,15 @@ pub fn qemu_with(dir: &Path, attach: &str, more: &str) -> Vec<String> {
         format!("HCASIM_ATTACH={attach}"),
         format!("QEMU={}", qemu.trim_end()),
     ]
+}
+
+/// Calls `boot` with each index at the same time. A guest boots on one core, so two take little
+/// longer than one.
+pub fn at_once<T: Send, const N: usize>(boot: impl Fn(usize) -> T + Sync) -> [T; N] {
+    let boot = &boot;
+    thread::scope(|scope| {
+        array::from_fn(|index| scope.spawn(move || boot(index))).map(|boot| boot.join().unwrap())
+    })
 }
 
 /// Only a hang takes this long.
@@ -89,4 +98,13 @@ impl Finished {
 #[track_caller]
 pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+/// `messages` are hcasim's. Kernel splats are the only lines of a console that it repeats.
+#[track_caller]
+pub fn assert_no_splat(messages: &str) {
+    assert!(
+        !messages.contains(": [ "),
+        "a kernel complained:\n{messages}"
+    );
 }

@@ -71,6 +71,13 @@ impl Session {
         Self::start(&[&["run"], options, &["--", "bash", "-c", script]].concat())
     }
 
+    /// `hcasim serve OPTIONS`, once its sockets are there and it has printed its arguments.
+    pub fn serve(options: &[&str]) -> Self {
+        let server = Self::start(&[&["serve"], options].concat());
+        server.wait_until("the sockets", || server.stderr().contains("Ctrl-C"));
+        server
+    }
+
     pub fn dir(&self) -> PathBuf {
         self.root.path().join(WORK)
     }

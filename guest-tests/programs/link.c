@@ -60,8 +60,7 @@ static int open_socket(const char *server)
 	return fd;
 }
 
-/* Sends a number to the peer, and returns the one that the peer sent. */
-static uint64_t swap(const struct link *link, uint64_t value)
+uint64_t link_swap(const struct link *link, uint64_t value)
 {
 	if (send(link->socket, &value, sizeof(value), MSG_NOSIGNAL) != sizeof(value) ||
 	    recv(link->socket, &value, sizeof(value), MSG_WAITALL) != sizeof(value))
@@ -83,7 +82,7 @@ static void route_by_gid(const struct link *link, int gids, struct ibv_ah_attr *
 	path->is_global = 1;
 	path->grh.sgid_index = best.gid_index;
 	path->grh.hop_limit = 64;
-	path->grh.dgid.global.interface_id = swap(link, best.gid.global.interface_id);
+	path->grh.dgid.global.interface_id = link_swap(link, best.gid.global.interface_id);
 }
 
 static void connect_qp(const struct link *link)
@@ -91,9 +90,9 @@ static void connect_qp(const struct link *link)
 	struct ibv_port_attr port;
 
 	check(ibv_query_port(link->context, IB_PORT, &port), "ibv_query_port");
-	uint16_t peer_lid = swap(link, port.lid);
-	enum ibv_mtu peer_mtu = swap(link, port.active_mtu);
-	uint32_t peer_qpn = swap(link, link->qp->qp_num);
+	uint16_t peer_lid = link_swap(link, port.lid);
+	enum ibv_mtu peer_mtu = link_swap(link, port.active_mtu);
+	uint32_t peer_qpn = link_swap(link, link->qp->qp_num);
 	struct ibv_qp_attr attr = {
 		.port_num = IB_PORT,
 		.qp_access_flags = ACCESS,
@@ -181,14 +180,14 @@ struct region link_share(const struct link *link, size_t size)
 	struct region region = { .bytes = map_scattered(size + skew) + skew };
 
 	region.mr = need(ibv_reg_mr(link->pd, region.bytes, size, ACCESS), "ibv_reg_mr");
-	region.peer_address = swap(link, (uintptr_t)region.bytes);
-	region.peer_key = swap(link, region.mr->rkey);
+	region.peer_address = link_swap(link, (uintptr_t)region.bytes);
+	region.peer_key = link_swap(link, region.mr->rkey);
 	return region;
 }
 
 void link_barrier(const struct link *link)
 {
-	swap(link, 0);
+	link_swap(link, 0);
 }
 
 enum ibv_wc_status link_rdma(const struct link *link, enum ibv_wr_opcode opcode,

@@ -12,7 +12,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 
 #include "link.h"
 
@@ -236,10 +235,8 @@ static struct target share(size_t offset, size_t length, int access)
 
 	if (!mr)
 		err(1, "ibv_reg_mr");
-	target = (struct target){ (uintptr_t)mr->addr, mr->rkey };
-	if (send(peer.socket, &target, sizeof(target), 0) != sizeof(target) ||
-	    recv(peer.socket, &target, sizeof(target), MSG_WAITALL) != sizeof(target))
-		errx(1, "the peer has gone");
+	target.address = link_swap(&peer, (uintptr_t)mr->addr);
+	target.key = link_swap(&peer, mr->rkey);
 	return target;
 }
 
