@@ -5,14 +5,24 @@ use std::collections::VecDeque;
 
 use super::Function;
 
+/// What a QP may spend before the next has a turn. Messages in one turn share an ACK.
+const TURN: u32 = 128;
+
+#[derive(Default)]
+struct List {
+    qps: VecDeque<u32>,
+    /// What the function's turns have cost beyond their due, while another function waited.
+    debt: u32,
+}
+
 #[derive(Default)]
 pub(super) struct Ready {
     /// Whose turn it is. It is in no list.
     current: Option<(Function, u32)>,
     /// What it has spent of its turn.
-    pub spent: u32,
+    spent: u32,
     /// By function.
-    lists: Vec<VecDeque<u32>>,
+    lists: Vec<List>,
     /// Those whose lists are not empty.
     functions: VecDeque<Function>,
 }
@@ -23,28 +33,37 @@ impl Ready {
         self.current.is_none()
     }
 
+    /// Whose step comes next. A turn ends only here, since a fan-out is paid for after the packet has left.
     #[inline(always)]
-    pub fn current(&self) -> Option<u32> {
+    pub fn next(&mut self) -> Option<u32> {
+        if self.spent >= TURN {
+            self.rotate();
+        }
         self.current.map(|(_, qpn)| qpn)
     }
 
+    #[inline(always)]
+    pub fn spend(&mut self, units: u32) {
+        self.spent = self.spent.saturating_add(units);
+    }
+
     pub fn push(&mut self, owner: Function, qpn: u32) {
-        if self.current.is_none() {
-            self.current = Some((owner, qpn));
-            return;
-        }
         let index = usize::from(owner.0);
         if self.lists.len() <= index {
-            self.lists.resize_with(index + 1, VecDeque::new);
+            self.lists.resize_with(index + 1, List::default);
         }
-        if self.lists[index].is_empty() {
+        if self.current.is_none() {
+            (self.current, self.spent) = (Some((owner, qpn)), 0);
+            return;
+        }
+        if self.lists[index].qps.is_empty() {
             self.functions.push_back(owner);
         }
-        self.lists[index].push_back(qpn);
+        self.lists[index].qps.push_back(qpn);
     }
 
     /// Ends the turn of a QP that has more to send.
-    pub fn rotate(&mut self) {
+    fn rotate(&mut self) {
         if let Some((owner, qpn)) = self.current {
             self.push(owner, qpn);
         }
@@ -53,20 +72,31 @@ impl Ready {
 
     /// Ends the turn of a QP that has nothing more.
     pub fn pop(&mut self) {
+        let excess = std::mem::take(&mut self.spent).saturating_sub(TURN);
+        let Some((last, _)) = self.current.take() else {
+            return;
+        };
+        let debt = &mut self.lists[usize::from(last.0)].debt;
+        *debt = match self.functions.iter().any(|&function| function != last) {
+            true => debt.saturating_add(excess),
+            false => 0,
+        };
         // The function that has just had a turn goes last, even if it was waiting for another.
-        let last = self.current.map(|(owner, _)| owner);
-        if self.functions.len() > 1 && self.functions.front().copied() == last {
+        if self.functions.front() == Some(&last) {
             self.functions.rotate_left(1);
         }
-        self.spent = 0;
-        self.current = self.functions.pop_front().and_then(|owner| {
+        while self.current.is_none()
+            && let Some(owner) = self.functions.pop_front()
+        {
             let list = &mut self.lists[usize::from(owner.0)];
-            let qpn = list.pop_front()?;
-            if !list.is_empty() {
+            match list.debt.checked_sub(TURN) {
+                Some(rest) => list.debt = rest,
+                None => self.current = list.qps.pop_front().map(|qpn| (owner, qpn)),
+            }
+            if !list.qps.is_empty() {
                 self.functions.push_back(owner);
             }
-            Some((owner, qpn))
-        });
+        }
     }
 
     pub fn remove(&mut self, owner: Function, qpn: u32) {
@@ -79,8 +109,8 @@ impl Ready {
 
     fn retain(&mut self, owner: Function, keep: impl Fn(u32) -> bool) {
         if let Some(list) = self.lists.get_mut(usize::from(owner.0)) {
-            list.retain(|&qpn| keep(qpn));
-            if list.is_empty() {
+            list.qps.retain(|&qpn| keep(qpn));
+            if list.qps.is_empty() {
                 self.functions.retain(|&function| function != owner);
             }
         }
@@ -98,7 +128,7 @@ mod tests {
     use super::*;
 
     fn turns(ready: &mut Ready, count: usize) -> Vec<u32> {
-        let turn = |_| ready.current().inspect(|_| ready.rotate());
+        let turn = |_| ready.next().inspect(|_| ready.spend(TURN));
         (0..count).filter_map(turn).collect()
     }
 
@@ -109,10 +139,21 @@ mod tests {
         ready.push(Function(2), 20);
         assert_eq!(turns(&mut ready, 8), [10, 20, 11, 20, 12, 20, 10, 20]);
         ready.remove(Function(1), 11);
-        assert_eq!(turns(&mut ready, 4), [20, 12, 20, 10]);
+        assert_eq!(turns(&mut ready, 4), [12, 20, 10, 20]);
         ready.remove_all(Function(1));
         assert_eq!(turns(&mut ready, 2), [20, 20]);
         ready.remove(Function(2), 20);
         assert!(ready.is_empty());
+    }
+
+    #[test]
+    fn a_function_that_overspends_misses_turns() {
+        let mut ready = Ready::default();
+        ready.push(Function(1), 10);
+        ready.spend(9 * TURN);
+        assert_eq!(ready.next(), Some(10), "alone, it has harmed nobody");
+        ready.push(Function(2), 20);
+        ready.spend(3 * TURN);
+        assert_eq!(turns(&mut ready, 6), [20, 20, 20, 10, 20, 10]);
     }
 }

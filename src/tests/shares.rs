@@ -50,6 +50,21 @@ fn a_sender_pays_for_each_copy_of_a_multicast() {
 }
 
 #[test]
+fn the_copies_of_a_multicast_count_for_its_qps_turn() {
+    let (rig, [left, right]) = Rig::up_with(device_managed);
+    left.route_group(&[&right]);
+    let [mut sender, member] = [&left, &right].map(|it| Qp::new(it, ServiceType::Ud, &unchanged));
+    sender.start();
+    member.join_twins(0x4000..0x4000 + 100);
+    let (mut a, b) = pair_on([&left, &right], ServiceType::Rc, [&unchanged; 2]);
+    (0..100).for_each(|_| sender.queue(Wr::datagram(sender.group_address(), sender.mr.sge(0, 8))));
+    sender.ring();
+    a.post(Wr::write(a.mr.sge(0, 8), b.mr.sge(0, 0)));
+    rig.fabric().advance(rig.now());
+    assert_eq!(a.sent(), [OK]);
+}
+
+#[test]
 fn a_long_flush_takes_many_turns() {
     const WQES: usize = 4096;
     for is_send in [false, true] {

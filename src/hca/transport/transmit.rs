@@ -10,8 +10,6 @@ use crate::hca::violation::Task;
 use crate::ib::Layout;
 use crate::packet::Packet;
 
-/// What a QP may spend before the next has a turn. Messages in one turn share an ACK.
-const TURN: u32 = 128;
 /// The units of work in making a packet and carrying it.
 const SENDING: u32 = 2;
 
@@ -58,7 +56,7 @@ impl Hca {
         budget - paid
     }
 
-    /// Takes `units` from `budget`, and owes what it lacks.
+    /// Takes `units` from `budget`, and owes what it lacks. They count for the turn of the QP that last sent.
     #[inline(always)]
     pub(crate) fn pay(&mut self, budget: &mut u32, units: u32) {
         let schedule = &mut self.res.schedule;
@@ -66,6 +64,7 @@ impl Hca {
             schedule.debt = schedule.debt.saturating_add(units - *budget);
         }
         *budget = budget.saturating_sub(units);
+        schedule.ready.spend(units);
     }
 
     /// The work that the card has done beyond plain steps, for whoever caused it to pay.
@@ -79,7 +78,7 @@ impl Hca {
     #[inline]
     pub(crate) fn transmit(&mut self, budget: &mut u32, packet: &mut Packet) -> Option<u8> {
         while *budget > 0 {
-            let qp = self.qps.get_mut(self.res.schedule.ready.current()?)?;
+            let qp = self.qps.get_mut(self.res.schedule.ready.next()?)?;
             let step = qp.step(&mut self.res, packet);
             self.last_sender = qp.owner;
             let cost = match step {
@@ -93,12 +92,8 @@ impl Hca {
             let port = self.emit(step, &sender, packet);
             let cost = cost.saturating_add(self.take_bill());
             self.pay(budget, cost);
-            let ready = &mut self.res.schedule.ready;
-            ready.spent = ready.spent.saturating_add(cost);
             if matches!(step, Step::Idle) {
-                ready.pop();
-            } else if ready.spent >= TURN {
-                ready.rotate();
+                self.res.schedule.ready.pop();
             }
             if port.is_some() {
                 return port;
