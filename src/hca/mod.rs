@@ -15,6 +15,7 @@ mod icm;
 mod inject;
 mod ip;
 mod memory;
+mod pace;
 mod pci;
 pub(crate) mod port;
 mod port_events;
@@ -39,8 +40,6 @@ mod transport;
 mod violation;
 mod vpd;
 
-use std::time::Duration;
-
 use rustc_hash::FxHashMap;
 
 use crate::dma::{DmaSpace, Iommu, ScatterList};
@@ -50,6 +49,7 @@ use doorbell::Uar;
 pub use dump::Dump;
 use inject::Fault;
 pub use inject::{Event, Injection};
+use pace::Pace;
 use pci::ConfigSpace;
 pub(crate) use pci::{BAR0_SIZE, BAR2_SIZE};
 use port::{Identity, Node};
@@ -97,7 +97,7 @@ pub struct Hca {
     hcr: Hcr,
     /// The first half of a CQ doorbell, by UAR.
     cq_doorbells: FxHashMap<Uar, u32>,
-    last_command: Duration,
+    pace: Pace,
     /// Whose QP made the latest packet.
     last_sender: Function,
     ports: [PortStatus; PORTS as usize],
@@ -133,7 +133,7 @@ impl Hca {
             fault: None,
             hcr: Hcr::default(),
             cq_doorbells: FxHashMap::default(),
-            last_command: Duration::ZERO,
+            pace: Pace::new(profile.ports.training_ms),
             last_sender: Function::PF,
             ports: Default::default(),
             qps: QpTable::default(),

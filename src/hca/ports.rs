@@ -7,12 +7,6 @@ use super::{Hca, Link, PORTS};
 use crate::ib::attributes::PortState;
 use crate::ib::{Layout, PKey};
 
-/// mlx4_ib sends INIT_PORT in the middle of its probe, and hears no event until the
-/// end of it. A real link takes seconds to train, which hides that. An emulated
-/// CPU may be far slower, so here a link waits until the probe's commands have stopped,
-/// for at most this many times the profile's `training_ms` for each function.
-const LONGEST_TRAINING: u32 = 10;
-
 #[derive(Clone, Copy, Default)]
 pub(super) struct PortStatus {
     /// When INIT_PORT came, if the link is still to come up.
@@ -38,6 +32,9 @@ impl PortStatus {
 
 impl Hca {
     pub(super) fn open_port(&mut self, port: u8, open: bool) {
+        if !open {
+            self.pace.note_close();
+        }
         let status = &mut self.ports[usize::from(port - 1)];
         status.trained &= open;
         status.opened = status
@@ -100,17 +97,13 @@ impl Hca {
         self.res.eth[port].statistics.corrupt += 1;
     }
 
-    /// When the driver will have been quiet for a while, or have had time enough for so many functions.
-    pub(super) fn driver_settles(&self, since: Duration, functions: u32) -> Duration {
-        let quiet = Duration::from_millis(self.profile.ports.training_ms.into());
-        (self.last_command + quiet).min(since + quiet * LONGEST_TRAINING * functions)
-    }
-
     /// mlx4_en listens before it opens a port, so an Ethernet link need not wait.
     fn link_due(&self, port: u8) -> Option<Duration> {
         let opened = self.ports[usize::from(port - 1)].opened?;
         Some(match self.link(port) {
-            Link::Ib => self.driver_settles(opened, 1 + u32::from(self.config.enabled_vfs())),
+            Link::Ib => self
+                .pace
+                .settles(opened, 1 + u32::from(self.config.enabled_vfs())),
             Link::Eth => opened,
         })
     }

@@ -251,6 +251,31 @@ fn a_link_waits_until_the_probe_has_ended() {
 }
 
 #[test]
+fn a_link_waits_longer_for_a_slower_probe() {
+    // Tenths of the training time that the probe spends on its tables, and that the link then waits.
+    for (reading, wait) in [(3, 10), (20, 40), (200, 100)] {
+        let host = powered().probed(unchanged);
+        let tenth = Rig::TRAINING / 10;
+        let open = |opcode| host.command(opcode, 0, 1, 0).unwrap();
+        open(Opcode::ClosePort);
+        host.rig.sleep(Rig::TRAINING);
+        for _ in 0..=reading {
+            host.rig.sleep(tenth);
+            host.get(1, smp::PKEY_TABLE, 0);
+        }
+        let is_up = || host.card(|card| card.node()[1].rate().is_some());
+        for wait in [wait, 10] {
+            open(Opcode::InitPort);
+            host.rig.sleep(tenth * (wait - 1));
+            assert!(!is_up(), "{reading}");
+            host.rig.sleep(tenth);
+            assert!(is_up(), "{reading}");
+            open(Opcode::ClosePort);
+        }
+    }
+}
+
+#[test]
 fn only_a_real_change_of_a_ports_settings_is_an_event() {
     let (_, [host]) = Rig::up();
     let events = || {

@@ -62,7 +62,7 @@ impl Hca {
                 | Opcode::ArmCommChannel
                 | Opcode::GenEqe
         ) {
-            self.last_command = self.res.schedule.now;
+            self.pace.note_command(self.res.schedule.now);
         }
     }
 

@@ -80,7 +80,7 @@ impl Hca {
         let mut mad: Mad = self.inbox(command)?;
         // Nothing polls these tables, and a probe may do nothing but read them for seconds.
         if matches!(mad.get(Mad::ATTRIBUTE), smp::GUID_INFO | smp::PKEY_TABLE) {
-            self.last_command = arrival.now;
+            self.pace.note_table_read(arrival.now);
         }
         let is_set = mad.is_smp() && mad.get(Mad::METHOD) == Method::Set;
         let before: Vec<_> = (1..=PORTS)

@@ -77,7 +77,7 @@ impl Hca {
 
     pub(in crate::hca) fn read_vf_channel(&mut self, function: Function, offset: u64) -> u32 {
         // A VF that probes before its master's mlx4_ib gets a node GUID of 0, which librdmacm refuses.
-        let is_settled = |since| self.driver_settles(since, 1) <= self.res.schedule.now;
+        let is_settled = |since| self.pace.settles(since, 1) <= self.res.schedule.now;
         let is_online = self.sriov.is_online || self.sriov.master_since.is_some_and(is_settled);
         self.sriov.is_online = is_online;
         let Some(channel) = self.sriov.vf(function).map(|vf| &vf.channel) else {
