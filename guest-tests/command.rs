@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::{Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::Instant;
 
 use nix::sys::signal::Signal;
 use nix::sys::termios::tcgetattr;
@@ -40,6 +41,7 @@ pub fn tests() -> Vec<Test> {
         Test::light("command::a_panic_gives_1", panic),
         Test::light("command::an_unbound_driver_gives_1", unbound_driver),
         Test::light("command::a_port_that_stays_down_gives_1", port_stays_down).full_only(),
+        Test::shared("command::the_clock_keeps_the_hosts_pace", clock),
         Test::shared("command::install_adds_packages", |cluster| {
             assert_has(&cluster.run(0, "hello"), "Hello, world!");
         })
@@ -265,4 +267,23 @@ fn two_runs() {
     drop(first);
     second.run(1, "ping -c 1 -w 60 node0-ib");
     second.stop().expect_status(0);
+}
+
+/// Each of the guest's readings lies between two of the host's, so no stall can fail this.
+fn clock(cluster: &Cluster) {
+    let start = Instant::now();
+    let read = || {
+        let before = start.elapsed().as_secs_f64();
+        let guest: f64 = cluster.run(0, "date +%s.%N").trim().parse().unwrap();
+        (before, guest, start.elapsed().as_secs_f64())
+    };
+    let first = read();
+    cluster.run(0, "sleep 1");
+    let last = read();
+    let host = 0.99 * (last.0 - first.2)..1.01 * (last.2 - first.0);
+    assert!(host.contains(&(last.1 - first.1)), "{first:?} {last:?}");
+    // Left to measure the rate, a guest is only wrong now and then.
+    let told = "grep -e tsc_early_khz= -e kvm-clock /proc/cmdline \
+                /sys/devices/system/clocksource/clocksource0/available_clocksource";
+    cluster.run(0, told);
 }

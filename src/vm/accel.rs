@@ -65,6 +65,15 @@ impl Accel {
         }
     }
 
+    /// The rate of a guest's TSC, where the guest has no sure way to learn it. KVM tells it.
+    pub(super) fn tsc_khz(self) -> Option<u128> {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Tcg => Some(*super::tsc::HOST_KHZ),
+            _ => None,
+        }
+    }
+
     /// Boots with `false` as the first process, and looks for its status in the kernel's panic.
     fn reaches_user_space(self, qemu: &Qemu, image: &Image) -> Result<bool> {
         let (console, console_input) = io::pipe()?;

@@ -15,6 +15,15 @@ use super::{Card, GdbSocket, Guests, network, qemu};
 /// for speed.
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=5 printk.time=1 oops=panic no_timer_check \
                                 tsc=reliable mitigations=off cryptomgr.notests noreplace-smp";
+/// The kernel silently cuts off the rest.
+const LONGEST_COMMAND_LINE: usize = 2047;
+
+/// The user's arguments come later, so they override the rate. They also get the room first.
+fn with_tsc_rate(line: String, khz: Option<u128>) -> String {
+    khz.map(|khz| format!("tsc_early_khz={khz} {line}"))
+        .filter(|longer| longer.len() <= LONGEST_COMMAND_LINE)
+        .unwrap_or(line)
+}
 
 /// A QEMU command line, with the descriptors that it names. Nothing in it has a name in the file
 /// system that a crash could leave behind.
@@ -57,7 +66,8 @@ impl Machine {
         // gdb takes the kernel's addresses from vmlinux.
         arguments.extend(guests.gdb.contains_key(&node).then_some("nokaslr"));
         arguments.push(&guests.append);
-        self.add("-append", arguments.join(" "));
+        let line = with_tsc_rate(arguments.join(" "), guests.accel.tsc_khz());
+        self.add("-append", line);
     }
 
     pub fn add_gdb(&mut self, socket: &GdbSocket) -> io::Result<()> {
@@ -126,5 +136,18 @@ impl Machine {
         self.command.stdout(writer.try_clone()?).stderr(writer);
         log::debug!("starting {:?}", self.command);
         Ok((Tethered::spawn(self.command, self.fds)?, reader))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tsc_rate_pushes_no_argument_off_the_command_line() {
+        let with_rate = |length| with_tsc_rate("x".repeat(length), Some(2_596_120));
+        assert_eq!(with_rate(1), "tsc_early_khz=2596120 x");
+        assert_eq!(with_rate(2025).len(), 2047);
+        assert_eq!(with_rate(2026).len(), 2026);
     }
 }

@@ -29,6 +29,8 @@ mod supervisor;
 pub mod sweep;
 mod symbols;
 mod terminal;
+#[cfg(target_arch = "x86_64")]
+mod tsc;
 
 pub use accel::Accel;
 pub use cache::Cache;
