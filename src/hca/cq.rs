@@ -39,6 +39,10 @@ pub(super) struct Cq {
 }
 
 impl Cq {
+    pub fn uar(&self) -> Uar {
+        (self.owner(), self.context.get(CqContext::UAR))
+    }
+
     pub fn dump(&self, cqn: u32) -> serde_json::Value {
         serde_json::json!({
             "cqn": cqn,
@@ -171,12 +175,7 @@ impl Resources {
             .cqs
             .get_mut(cqn)
             .ok_or(Violation::DoorbellUnknownObject { kind, number })?;
-        check_uar(
-            kind,
-            number,
-            (cq.owner(), cq.context.get(CqContext::UAR)),
-            uar,
-        )?;
+        check_uar(kind, number, cq.uar(), uar)?;
         cq.arm = cq.arm.max(arm);
         let unread = cq.after(consumed);
         cq.solicited = cq.solicited.filter(|&index| cq.after(index) < unread);

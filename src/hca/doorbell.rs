@@ -5,13 +5,14 @@ use super::cq::Arm;
 use super::eq::INDEX_MASK;
 use super::icm::PAGE_SIZE;
 use super::pci::BAR2_SIZE;
+use super::qp::Qp;
 use super::registers::LOG_BLUEFLAME_SIZE;
 use super::violation::Task;
 use super::{Function, Hca, Violation};
 use crate::ib::Layout;
 
 /// BAR2 holds the UAR pages, and then a BlueFlame page for each.
-const UARS: u64 = BAR2_SIZE / 2 / PAGE_SIZE;
+pub(super) const UARS: u64 = BAR2_SIZE / 2 / PAGE_SIZE;
 const SEND_DOORBELL: u64 = 0x14;
 const CQ_DOORBELL: u64 = 0x20;
 const CQ_DOORBELL_INDEX: u64 = 0x24;
@@ -48,6 +49,12 @@ pub(super) fn check_uar(
     }
 }
 
+impl Qp {
+    pub(super) fn uar(&self) -> Uar {
+        (self.owner, self.context.get(QpContext::UAR))
+    }
+}
+
 impl Hca {
     /// A write to `bar` does nothing if its offset has a bit of each mask. That is all of a
     /// BlueFlame write but its first eight bytes.
@@ -65,9 +72,17 @@ impl Hca {
         offset: u64,
         word: u32,
     ) -> Result<(), Violation> {
-        let (page, register) = (offset / PAGE_SIZE, offset % PAGE_SIZE);
+        let page = offset / PAGE_SIZE;
         let uar = (function, (page & 0x3ff) as u32);
         self.res.signals.task = Task::Doorbell { page };
+        match self.ring(uar, offset, word) {
+            Err(violation) if self.late_doorbells.excuses(uar, violation) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    fn ring(&mut self, uar: Uar, offset: u64, word: u32) -> Result<(), Violation> {
+        let (page, register) = (offset / PAGE_SIZE, offset % PAGE_SIZE);
         match register {
             // The WQE is in memory too, so its second word, which holds the QPN, serves as a doorbell.
             _ if page >= UARS && register % BLUEFLAME_BUFFER == 4 => self.ring_send(uar, word >> 8),
@@ -92,7 +107,7 @@ impl Hca {
                 match u8::try_from(4 * page + register / 8 % 4) {
                     Ok(eqn) => {
                         self.res
-                            .eq_doorbell((function, eqn), word & INDEX_MASK, word >> 31 != 0)
+                            .eq_doorbell((uar.0, eqn), word & INDEX_MASK, word >> 31 != 0)
                     }
                     Err(_) => Ok(()),
                 }
@@ -107,12 +122,7 @@ impl Hca {
             .qps
             .get_mut(qpn)
             .ok_or(Violation::DoorbellUnknownObject { kind, number })?;
-        check_uar(
-            kind,
-            number,
-            (qp.owner, qp.context.get(QpContext::UAR)),
-            uar,
-        )?;
+        check_uar(kind, number, qp.uar(), uar)?;
         qp.ring_doorbell(&mut self.res);
         Ok(())
     }

@@ -14,6 +14,7 @@ pub mod hook;
 mod icm;
 mod inject;
 mod ip;
+mod late_doorbells;
 mod memory;
 mod pace;
 mod pci;
@@ -49,6 +50,7 @@ use doorbell::Uar;
 pub use dump::Dump;
 use inject::Fault;
 pub use inject::{Event, Injection};
+use late_doorbells::LateDoorbells;
 use pace::Pace;
 use pci::ConfigSpace;
 pub(crate) use pci::{BAR0_SIZE, BAR2_SIZE};
@@ -97,6 +99,7 @@ pub struct Hca {
     hcr: Hcr,
     /// The first half of a CQ doorbell, by UAR.
     cq_doorbells: FxHashMap<Uar, u32>,
+    late_doorbells: LateDoorbells,
     pace: Pace,
     /// Whose QP made the latest packet.
     last_sender: Function,
@@ -133,6 +136,7 @@ impl Hca {
             fault: None,
             hcr: Hcr::default(),
             cq_doorbells: FxHashMap::default(),
+            late_doorbells: LateDoorbells::default(),
             pace: Pace::new(profile.ports.training_ms),
             last_sender: Function::PF,
             ports: Default::default(),

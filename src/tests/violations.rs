@@ -173,3 +173,44 @@ fn the_seventeenth_open_command_is_one_too_many() {
     assert_eq!((0..16).flat_map(post).count(), 0);
     assert_eq!(post(16), ["too-many-commands"]);
 }
+
+/// Rings a QP and a CQ after the driver has freed them, and then does so again after `between`.
+fn rung_when_freed(is_kernels: bool, between: fn(&Host)) -> [Vec<String>; 2] {
+    let (_rig, qp, _peer) = pair(ServiceType::Rc, &|context| {
+        context.set(QpContext::RESERVED_LKEY, is_kernels);
+    });
+    let (host, cqn) = (&qp.host, qp.send_cq.cqn);
+    qp.enter(Opcode::ToRstQp);
+    host.command(Opcode::Hw2SwCq, 0, cqn, 1).unwrap();
+    let ring = || {
+        qp.ring();
+        qp.send_cq.arm(false);
+        host.violations()
+    };
+    let first = ring();
+    between(host);
+    [first, ring()]
+}
+
+#[test]
+fn a_program_may_ring_what_the_kernel_has_freed_under_it() {
+    let [late, stale] = rung_when_freed(false, |host| drop(Cq::new(host, 4, |_| ())));
+    assert_eq!(late, [""; 0]);
+    assert_eq!(stale, ["doorbell-unknown-object"; 2]);
+}
+
+#[test]
+fn the_kernel_may_not_ring_what_it_has_freed() {
+    let [late, _] = rung_when_freed(true, |_| ());
+    assert_eq!(late, ["doorbell-unknown-object"; 2]);
+}
+
+#[test]
+fn freeing_a_qp_excuses_no_other_number_or_page() {
+    let (_rig, qp, _peer) = pair(ServiceType::Rc, &unchanged);
+    qp.enter(Opcode::ToRstQp);
+    qp.ring_twin(qp.qpn ^ 1 << 20);
+    qp.host
+        .doorbell(UAR + 1, 0x14, &(qp.qpn << 8).to_be_bytes());
+    assert_eq!(qp.host.violations(), ["doorbell-unknown-object"; 2]);
+}

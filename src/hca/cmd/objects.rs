@@ -53,11 +53,17 @@ impl Hca {
     pub(super) fn cq_command(&mut self, command: &Hcr) -> Outcome {
         let cqn = command.get(Hcr::NUMBER);
         if command.get(Hcr::OPCODE) == Opcode::Hw2SwCq {
+            let uar = self.res.cqs.named(cqn)?.uar();
+            self.late_doorbells.note_freed(uar, "CQ", cqn);
             return self.res.hw2sw_cq(cqn).map(|()| None);
         }
         let context = self.inbox(command)?;
         match (command.get(Hcr::OPCODE), command.get(Hcr::OP_MODIFIER)) {
-            (Opcode::Sw2HwCq, 0) => self.res.sw2hw_cq(self.owner(command)?, cqn, context)?,
+            (Opcode::Sw2HwCq, 0) => {
+                self.res.sw2hw_cq(self.owner(command)?, cqn, context)?;
+                let uar = self.res.cqs.named(cqn)?.uar();
+                self.late_doorbells.note_made(uar, None);
+            }
             (Opcode::ModifyCq, 0) => self.res.resize_cq(cqn, &context)?,
             (Opcode::ModifyCq, 1) => self.res.moderate_cq(cqn, &context)?,
             _ => return Err(Status::BadParam),
@@ -146,7 +152,9 @@ impl Hca {
                 let (context, _) = self.qp_inbox(command)?;
                 let mut qp = Qp::new(qpn, self.owner(command)?);
                 qp.initialise(&self.res, context)?;
+                let (uar, is_kernels) = (qp.uar(), context.get(QpContext::RESERVED_LKEY));
                 self.qps.insert(qp)?;
+                self.late_doorbells.note_made(uar, Some(is_kernels));
             }
             Opcode::ToErrQp => match self.qps.get_mut(qpn) {
                 Some(qp) => {
@@ -165,6 +173,7 @@ impl Hca {
             },
             Opcode::ToRstQp => {
                 if let Some(qp) = self.qps.remove(qpn) {
+                    self.late_doorbells.note_freed(qp.uar(), "QP", qpn);
                     qp.destroy(&mut self.res);
                 }
             }
