@@ -33,11 +33,18 @@ fn dmesg_is_clean(cluster: &Cluster) {
         assert_has(&cluster.run(node, "dmesg"), "mlx4_ib");
         let complaints = cluster.run(node, "dmesg --level=emerg,alert,crit,err,warn");
         let about_the_card = ["mlx4", "infiniband", "ib0", "ib1"];
-        assert!(
-            !about_the_card.iter().any(|word| complaints.contains(word)),
-            "{complaints}"
-        );
+        let is_fault = |line: &str| {
+            about_the_card.iter().any(|word| line.contains(word)) && !is_gid_refresh_race(line)
+        };
+        assert!(!complaints.lines().any(is_fault), "{complaints}");
     }
+}
+
+/// On ClientReregister, ib_core empties each entry of its GID cache before it fills it again. A
+/// join that ends in between fails with ENODATA, whatever the card does, and IPoIB tries again.
+fn is_gid_refresh_race(line: &str) -> bool {
+    line.ends_with("ib0: ib_address_create failed -ENODATA")
+        || line.contains("ib0: multicast join failed for") && line.ends_with("status -61")
 }
 
 fn lspci_shows_the_card(cluster: &Cluster) {
