@@ -30,7 +30,7 @@ const APPLICABLE: [&str; 13] = [
 /// later test. So each of its tests gets a process.
 const CRASHES_PYTHON: &str = "test_qpex";
 
-/// Of those, the one where the link layer matters most. On Ethernet the rest are for `make test-full`.
+/// The applicable file where the link layer matters most. On Ethernet the rest are for `make test-full`.
 const QUICK_ON_ETHERNET: &str = "test_addr";
 
 pub fn tests() -> Vec<Test> {
@@ -101,6 +101,15 @@ fn file_of(test: &str) -> &str {
     test.split_once('.').map_or(test, |(file, _)| file)
 }
 
+/// This test shrinks a CQ without waiting for its sends; rdma-core's commit 197d1a40a adds the wait.
+/// If they complete after the provider has counted them, the card is the one to refuse, and the
+/// driver makes ENOMEM of its `BAD_SIZE`. The test knows only the provider's EINVAL.
+fn outran_the_card(test: &str, kind: Kind, report: &str) -> bool {
+    (test, kind) == ("test_cq.CQTest.test_resize_cq", Kind::Failure)
+        && report.contains("Failed to resize CQ. Errno: 12,")
+        && report.contains("AssertionError: 12 != 22\n")
+}
+
 fn check(cluster: &Cluster, link: Link, wants_file: impl Fn(&str) -> bool) {
     let mut list: List = toml::from_str(include_str!("pyverbs-expected.toml")).unwrap();
     (list.expected).retain(|entry| entry.link.is_none_or(|own| own == link));
@@ -116,6 +125,7 @@ fn check(cluster: &Cluster, link: Link, wants_file: impl Fn(&str) -> bool) {
         let lists_it = |entry: &&Expected| entry.tests.iter().any(|it| matches(it, test));
         match list.expected.iter().find(lists_it) {
             None if kind == Kind::Pass => passed += 1,
+            None if outran_the_card(test, kind, &report) => print!("{test} outran the card; "),
             None => problems.push(format!("{test} is not listed, but gave: {verdict}")),
             Some(entry) => {
                 let says_it = entry.messages.iter().any(|it| verdict.contains(it));
