@@ -144,7 +144,8 @@ fn shell() {
         session.wait_until(text, || session.stdout().contains(text));
         keyboard.write_all(keys.as_bytes()).unwrap();
     };
-    type_after("root@node0", "(echo $((6 * 7))nd; exec sleep infinity)\n");
+    // The program that waits is the one that prints: bash can lose a ^C just before an exec.
+    type_after("root@node0", "echo $((6 * 7))nd >answer; tail -f answer\n");
     type_after("42nd", "\x03");
     type_after("^C", "exit 5\n");
     session.finish().expect_status(5);
