@@ -49,8 +49,9 @@ fn every_kind() {
     let capture = cluster.session.dir().join("wire.pcapng");
     let count = |filter: &str| tshark(&capture, filter, "frame.number").len();
 
+    // Both go at once: after one answer, ping would wait only briefly for the other.
     assert_has(
-        &cluster.run(1, "ping -c 2 -i 0.2 node0-ib"),
+        &cluster.run(1, "ping -c 2 -l 2 -W 300 node0-ib"),
         " 0% packet loss",
     );
     cluster.pair("ib_read_bw -F -s 10000 -n 5");

@@ -1,7 +1,7 @@
 //! The driver finds the card, and the subnet comes up.
 
 use crate::harness::{Cluster, assert_has};
-use crate::subnet::two_switches::WITH_OPENSM;
+use crate::subnet::two_switches::{PATIENT_TOOLS, WITH_OPENSM};
 use crate::suite::Test;
 use crate::verbs::ping_pong;
 
@@ -68,7 +68,8 @@ fn ports_are_active(cluster: &Cluster) {
         assert_eq!(field(ibstat, "SM lid: "), field(&first, "Base lid: "));
     }
     assert_ne!(field(&first, "Base lid: "), field(&second, "Base lid: "));
-    assert_has(&cluster.run(1, "sminfo"), "SMINFO_MASTER");
+    let manager = cluster.run(1, &format!("{PATIENT_TOOLS}\nsminfo"));
+    assert_has(&manager, "SMINFO_MASTER");
     dmesg_is_clean(cluster);
 }
 

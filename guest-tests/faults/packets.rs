@@ -52,7 +52,8 @@ pub const DATAGRAMS: &str = r#"
     1 rule "$pings" 'drop = true' times=1
     1 fails ping_peer -W 1 => 0 received, 100% packet loss
     1 rule "$pings" 'duplicate = true' times=1
-    1 ping_peer -c 2 => 2 received, +1 duplicates, 0% packet loss
+    # Both go at once: after one answer, ping would wait only briefly for the other.
+    1 ping_peer -c 2 -l 2 => 2 received, +1 duplicates, 0% packet loss
     1 rule "$pings" 'delay = "1s"' times=1
     1 is_slow ping_peer => 1 received, 0% packet loss
 
@@ -72,11 +73,12 @@ pub const MADS: &str = r#"
     1 start ask_peer DevId; eventually fired; is_running
     1 rules clear; finish => 0x1003
 
+    # libibmad and the kernel give a MAD the same time. The message depends on who is first.
     0 rule "$answers" 'drop = true'
-    1 timeout=200 fails ask_peer DevId => *Connection timed out*
+    1 timeout=200 fails ask_peer DevId => *@(timed out|timeout after)*
     1 rules clear; mark $port/counters/port_rcv_errors
     1 rule 'attribute = "NodeInfo", direction = "in"' 'corrupt = true'
-    1 timeout=200 fails ask_peer DevId; eventually has_risen => *Connection timed out*
+    1 timeout=200 fails ask_peer DevId; eventually has_risen => *@(timed out|timeout after)*
 "#;
 
 /// The kernel's CM answers a request to end a connection, even one that it has never heard of.

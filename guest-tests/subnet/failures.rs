@@ -55,6 +55,7 @@ pub fn standby_takes_over() {
     let cluster = Cluster::boot(2, WITH_OPENSM);
     let fabric = Fabric::new(&cluster, true);
     let [master, standby] = ["node0", "node1"].map(|node| fabric.lid(node));
+    let sminfo = || cluster.run(1, &fabric.with_lids("sminfo"));
     let wait_for_state = |state: &str| {
         let script = format!("until [[ $(sminfo {standby}) == *{state} ]]; do sleep 0.5; done");
         cluster.run(1, &script);
@@ -66,7 +67,7 @@ pub fn standby_takes_over() {
          opensm --config /tmp/opensm.conf --timeout 2000 -d2",
     );
     wait_for_state("SMINFO_STANDBY");
-    assert_has(&cluster.run(1, "sminfo"), "sm guid 0x2c90300000101,");
+    assert_has(&sminfo(), "sm guid 0x2c90300000101,");
     let ports = status(&cluster, 1);
     assert!(ports.iter().all(|port| port["sm_lid"] == master));
 
@@ -83,6 +84,6 @@ pub fn standby_takes_over() {
             .filter(|port| port["node"] != "node0" && port["peer"] != "node0:1")
             .all(|port| port["state"] == "active" && port["sm_lid"] == standby)
     });
-    assert_has(&cluster.run(1, "sminfo"), "sm guid 0x2c90300000201,");
+    assert_has(&sminfo(), "sm guid 0x2c90300000201,");
     assert_has(&cluster.stop().expect_status(125).stderr, "node0 is lost");
 }

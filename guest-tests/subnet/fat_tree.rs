@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::two_switches::status;
+use super::two_switches::{PATIENT_TOOLS, status};
 use crate::harness::{Cluster, assert_has};
 
 const LEAVES: usize = 36;
@@ -61,7 +61,8 @@ fn bring_up(cluster: &Cluster, engine: &str) {
     let lid = |name: &str| &ports.iter().find(|port| port["node"] == name).unwrap()["lid"];
     let last = format!("host{}", HOSTS - 1);
     let (from, to) = (lid("node0"), lid(&last));
-    let trace = cluster.run(0, &format!("ibtracert {from} {to}; smpquery nodedesc {to}"));
+    let script = format!("{PATIENT_TOOLS}\nibtracert {from} {to}; smpquery nodedesc {to}");
+    let trace = cluster.run(0, &script);
     assert_eq!(trace.matches("-> switch port").count(), 3, "{trace}");
     assert_has(&trace, &format!("..{last}\n"));
 }

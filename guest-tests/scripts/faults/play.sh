@@ -119,7 +119,7 @@ finish() {
 
 # Pings the peer over IPoIB, in datagrams of 1032 bytes that a rule can tell from all others.
 ping_peer() {
-    ping -q -s 1000 -i 0.2 -W 120 -c 1 "$@" "$peer-ib" | grep -o '[0-9]* received.*loss'
+    ping -q -s 1000 -W 120 -c 1 "$@" "$peer-ib" | grep -o '[0-9]* received.*loss'
 }
 
 reach_peer() {
@@ -128,7 +128,8 @@ reach_peer() {
 
 # Prints a field of the peer's NodeInfo, which it gets with one SMP.
 ask_peer() {
-    smpquery --timeout "${timeout:-120000}" --Direct nodeinfo "0,1,$((2 - HCASIM_NODE))" | sed -n "s/^$1:\.*//p"
+    smpquery --errors --timeout "${timeout:-120000}" --Direct nodeinfo "0,1,$((2 - HCASIM_NODE))" |
+        sed -n "s/^$1:\.*//p"
 }
 
 # Prints how many interrupts the vector of asynchronous events has had.
