@@ -212,27 +212,28 @@ fn a_second_guest_is_refused_while_the_first_goes_on() {
 fn guests_come_and_go_and_leave_nothing_behind() {
     let place = Place::new();
     let daemon = place.start();
-    let held_with_one_guest = || {
-        let mut gone = connect(&daemon, 0);
-        set_mark(&mut gone, 7);
-        gone.wait().unwrap();
-        drop(gone);
+    let held_after = |guests: usize| {
+        for _ in 0..guests {
+            let mut gone = connect(&daemon, 0);
+            assert_eq!(mark(&mut gone), 0, "the last guest's state survived");
+            set_mark(&mut gone, 7);
+            gone.wait().unwrap();
+        }
 
-        let mut qemu = connect(&daemon, 0);
-        assert_eq!(mark(&mut qemu), 0, "the last guest's state survived");
+        let qemu = connect(&daemon, 0);
         // Queues start in the background, so only stopped ones hold a known number of descriptors.
         qemu.stop_queue(COMMANDS);
         qemu.stop_queue(INTERRUPTS);
+        // A guest is served before the supervisor closes its copy of the listener. A refusal comes after.
+        assert!(Qemu::connect(daemon.socket(0)).is_err());
         let maps = fs::read_to_string("/proc/self/maps").unwrap();
         (
             maps.matches(MEMFD).count(),
             fs::read_dir("/proc/self/fd").unwrap().count(),
         )
     };
-    let first = held_with_one_guest();
-    for _ in 0..50 {
-        assert_eq!(held_with_one_guest(), first);
-    }
+    let first = held_after(1);
+    assert_eq!(held_after(100), first);
 }
 
 #[test]
