@@ -1,5 +1,7 @@
 //! The example and benchmark programs of rdma-core, perftest and qperf, on each of their transports.
 
+use serde_json::Value;
+
 use crate::harness::{CM_LISTENER, Cluster, assert_has};
 use crate::suite::Test;
 use crate::verbs::ping_pong;
@@ -164,8 +166,7 @@ fn perftest_case(program: &str, transport: &'static str, flags: &str) -> Test {
     }
     Test::shared(title, move |cluster| {
         let [_, client] = if uses_cm {
-            let client = format!("{command} node0-ib");
-            cluster.converse(&command, CM_LISTENER, &client)
+            perftest_over_cm(cluster, &command, "node0-ib")
         } else {
             cluster.pair(&command)
         };
@@ -174,6 +175,31 @@ fn perftest_case(program: &str, transport: &'static str, flags: &str) -> Test {
         assert_has(&client, &format!("rdma_cm QPs\t : {cm}"));
         assert!(has_row(&client, &[size, ITERATIONS]), "{client}");
     })
+}
+
+/// With `-R`, perftest connects twice. The second time its client does not wait for the server to
+/// listen, and crashes if it is rejected. So the fabric holds that request until the server is ready.
+#[track_caller]
+pub fn perftest_over_cm(cluster: &Cluster, command: &str, address: &str) -> [String; 2] {
+    cluster.run(
+        0,
+        r#"hcasim-ctl rule add 'name = "second"' 'node = 1' 'skip = 1' 'then = { hold = true }' \
+            'when = { mad = "CM", attribute = ["REQ", "SIDR_REQ"] }'"#,
+    );
+    let server = cluster.spawn_listener(0, command, CM_LISTENER);
+    let client = cluster.spawn(1, &format!("{command} {address}"));
+    let is_held = || {
+        let rules: Vec<Value> =
+            serde_json::from_str(&cluster.run(0, "hcasim-ctl --json rule list")).unwrap();
+        (rules.iter()).any(|rule| rule["name"] == "second" && rule["fired"] != 0)
+    };
+    // The first listener has gone before the second request is sent.
+    let listens = || (cluster.run(0, "rdma resource show cm_id state listen")).contains(":18515");
+    cluster.session.wait_until("the second listener", || {
+        server.status().or(client.status()).is_some() || (is_held() && listens())
+    });
+    cluster.run(0, "hcasim-ctl rule clear second");
+    server.succeed_with(client)
 }
 
 /// Its XRC tests are left out of every current build: they need `ibv_open_xrc_domain`, which

@@ -1,6 +1,7 @@
 //! The connection manager's programs over each version of RoCE, with tshark as the witness.
 
 use crate::harness::{CM_LISTENER, Cluster, assert_has, tshark};
+use crate::programs::perftest_over_cm;
 use crate::suite::Test;
 
 pub const PRO: [&str; 4] = ["--link", "eth", "--profile", "connectx3-pro"];
@@ -124,9 +125,8 @@ impl Mode {
 
     fn perftest(&self, cluster: &Cluster, program: &str) {
         let family = if self.is_ipv6() { "--ipv6-addr" } else { "" };
-        let server = format!("{program} -F -R -n 10 {family}");
-        let client = format!("{server} {}", self.address(0));
-        let [_, client] = cluster.converse(&server, CM_LISTENER, &client);
+        let command = format!("{program} -F -R -n 10 {family}");
+        let [_, client] = perftest_over_cm(cluster, &command, &self.address(0));
         assert_has(&client, "Link type       : Ethernet");
         assert_has(&client, "rdma_cm QPs\t : ON");
     }
