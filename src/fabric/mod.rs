@@ -259,6 +259,7 @@ impl Fabric {
         node.is_awake = false;
         node.send_traps(now);
         if let (Some(inbox), Some((manager, _))) = (&mut node.manager_inbox, &mut self.manager) {
+            manager.set_virtual_ports(self.cards.iter().flat_map(Hca::virtual_ports));
             let outbox = manager.step(std::mem::take(inbox), now);
             let is_active = !outbox.is_empty();
             outbox

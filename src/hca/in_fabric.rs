@@ -67,6 +67,12 @@ impl Hca {
         self.ports().numbers()
     }
 
+    /// Each GUID of a virtual port, with that of its physical port.
+    pub(crate) fn virtual_ports(&self) -> impl Iterator<Item = (u64, u64)> {
+        let ports = self.port_numbers().map(|number| &self.ports().node[number]);
+        ports.flat_map(|port| port.virtual_guids.iter().map(|&guid| (guid, port.guids[0])))
+    }
+
     /// The fastest that its InfiniBand links run.
     pub(crate) fn top_rate(&self) -> LinkRate {
         on_card!(&self.0, card => card.top_rate())

@@ -70,8 +70,13 @@ impl Hca {
                 )))
             }
             Family::Mlx5(capabilities) => {
-                let board = Board::new::<Mlx5>(sheet, identity);
-                Model::Mlx5(Box::new(Card::new(board, Mlx5::new(*capabilities))))
+                let (mut sheet, link) = (sheet.clone(), sheet.ports.types[0]);
+                sheet.pci.class = Mlx5::class(sheet.pci.class, link);
+                let firmware = Mlx5::new(*capabilities, link, sheet.pci.vfs);
+                Model::Mlx5(Box::new(Card::new(
+                    Board::new::<Mlx5>(&sheet, identity),
+                    firmware,
+                )))
             }
         });
         hca.board_mut().hooks.node = Some(node);

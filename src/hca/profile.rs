@@ -185,15 +185,12 @@ impl Profile {
         } = &self.datasheet;
         let (max_vfs, limits) = match &self.family {
             Family::Mlx4(capabilities) => (mlx4::MAX_VFS, capabilities.ranges()),
-            Family::Mlx5(_) if pci.vfs > 0 => {
-                return Err("a ConnectX-5 has no VFs in this hcasim".into());
-            }
-            Family::Mlx5(_) if ports.types != [Link::Ib] || ports.changeable => {
+            Family::Mlx5(_) if ports.types.len() != 1 || ports.changeable => {
                 return Err(
-                    "a ConnectX-5 has one port in this hcasim, which is always InfiniBand".into(),
+                    "a ConnectX-5 has one port, whose type its driver cannot change".into(),
                 );
             }
-            Family::Mlx5(capabilities) => (0, capabilities.ranges()),
+            Family::Mlx5(capabilities) => (mlx5::MAX_VFS, capabilities.ranges()),
         };
         let length = |text: &String| text.len() as u64;
         let others = [

@@ -44,6 +44,8 @@ pub enum Kind {
     Packet,
     /// A requester goes back, to send again. Neither edits nor the verdict count.
     Retry,
+    /// A frame has matched an entry of a flow table, or missed. Neither edits nor the verdict count.
+    Flow,
 }
 
 impl Kind {
@@ -59,6 +61,7 @@ impl Kind {
             Self::Mad => "mad",
             Self::Packet => "packet",
             Self::Retry => "retry",
+            Self::Flow => "flow",
         }
     }
 }

@@ -13,7 +13,7 @@ pub(crate) struct Vocabulary {
     pub family: &'static str,
     pub commands: &'static Names,
     pub statuses: &'static Names,
-    /// Every part that a command, a reply, a WQE, a completion or an event can have, the head first.
+    /// Every part that a command, a reply, a WQE, a completion, an event or a flow can have, the head first.
     /// For the first two, the opcodes narrow it, unless there are none.
     pub card_parts: fn(Kind, &[u64]) -> Vec<Part>,
     /// The fields that make a good receive's CQE an error, apart from its `syndrome`. Then a send's.
@@ -116,6 +116,20 @@ pub enum ObjectKind {
     UserContext,
     /// Pages that such commands may name.
     Umem,
+    /// TISs and TIRs that do not hear each other's frames.
+    TransportDomain,
+    /// A transport interface for sending.
+    Tis,
+    /// A transport interface for receiving, which picks a frame's receive queue.
+    Tir,
+    /// A table of receive queues, for RSS.
+    Rqt,
+    FlowTable,
+    FlowGroup,
+    FlowEntry,
+    FlowCounter,
+    /// What a flow table's entry changes in a frame or its metadata.
+    ModifyHeader,
 }
 
 impl ObjectKind {
@@ -139,6 +153,15 @@ impl ObjectKind {
             Self::Psv => "PSV",
             Self::UserContext => "user context",
             Self::Umem => "umem",
+            Self::TransportDomain => "transport domain",
+            Self::Tis => "TIS",
+            Self::Tir => "TIR",
+            Self::Rqt => "RQT",
+            Self::FlowTable => "flow table",
+            Self::FlowGroup => "flow group",
+            Self::FlowEntry => "flow entry",
+            Self::FlowCounter => "flow counter",
+            Self::ModifyHeader => "modify header",
         }
     }
 }

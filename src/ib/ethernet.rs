@@ -16,6 +16,12 @@ pub struct Mac(pub [u8; 6]);
 impl Mac {
     pub const BROADCAST: Self = Self([0xff; 6]);
 
+    /// The address that a port is made with: the ends of its GUID, as on a real card.
+    pub fn of_guid(guid: u64) -> Self {
+        let [a, b, c, _, _, d, e, f] = guid.to_be_bytes();
+        Self([a & !1, b, c, d, e, f])
+    }
+
     /// Broadcast is a kind of multicast.
     pub fn is_multicast(self) -> bool {
         self.0[0] & 1 != 0

@@ -149,6 +149,15 @@ impl Mtu {
             .then_some(Self(code))
     }
 
+    /// The active MTU of an Ethernet port, as `iboe_get_mtu` reckons it. Its driver makes the longest
+    /// frame `overhead` bytes longer than the interface's MTU.
+    pub fn of_roce(longest_frame: u32, overhead: u32) -> Self {
+        const ROCE_HEADERS: u32 = 96;
+        let all = (Self::MIN.0..=Self::MAX.0).map(Self);
+        let fitting = all.take_while(|mtu| mtu.bytes() + ROCE_HEADERS + overhead <= longest_frame);
+        fitting.last().unwrap_or(Self::MIN)
+    }
+
     pub fn code(self) -> u8 {
         self.0
     }

@@ -30,6 +30,7 @@ impl Adapter for Mlx4 {
     type Command = Hcr;
 
     const VOCABULARY: &'static Vocabulary = &super::vocabulary::VOCABULARY;
+    const LOG_MAX_LSO: u8 = 17;
 
     #[inline(always)]
     fn log_max_message(&self) -> u8 {
@@ -199,7 +200,7 @@ impl Adapter for Mlx4 {
     }
 
     #[inline(never)]
-    fn divert(card: &mut Card, from: Sender, loopback: Loopback, packet: &Packet) -> bool {
+    fn divert(card: &mut Card, from: Sender, loopback: Loopback, packet: &mut Packet) -> bool {
         let sender = card.qps.get(from.qpn).map(|qp| &qp.endpoint);
         match &packet.headers.eth {
             Some(eth) if !sender.is_some_and(sriov::sends_by_tunnel) => {
@@ -228,7 +229,7 @@ impl Adapter for Mlx4 {
         })
     }
 
-    fn roce_mtu(&self, port: u8) -> Mtu {
-        self.eth[port].roce_mtu()
+    fn roce_mtu(&self, qp: &Endpoint) -> Mtu {
+        self.eth[qp.port()].roce_mtu()
     }
 }

@@ -137,7 +137,7 @@ impl Firmware for Mlx4 {
         events::report_settings(core, port, old, reregister);
     }
 
-    fn on_vf_stopped(core: &mut Core, vf: Function, is_reset: bool) {
+    fn on_vf_stopped(Card { core, .. }: &mut Card, vf: Function, is_reset: bool) {
         knock::expect_listener(core, vf, false);
         if is_reset {
             sriov::on_vf_reset(core, vf);

@@ -221,7 +221,7 @@ fn card_parts(kind: Kind, opcodes: &[u64]) -> Vec<Part> {
         Kind::Wqe => WQE.to_vec(),
         Kind::Completion => vec![Part::head::<CompletionHead>(), Part::at::<Cqe>("cqe", 0)],
         Kind::Event => vec![Part::head::<EventHead>(), Part::at::<Eqe>("eqe", 0)],
-        Kind::Interrupt | Kind::Packet | Kind::Mad | Kind::Retry => Vec::new(),
+        Kind::Interrupt | Kind::Packet | Kind::Mad | Kind::Retry | Kind::Flow => Vec::new(),
     }
 }
 

@@ -2,24 +2,26 @@
 
 use super::bar::doorbell;
 use super::cmd::{Command, SrqContext};
-use super::groups::Groups;
 use super::ifc::{Cqc, Cqe, Eqe, ServiceType, WqeOpcode};
 use super::mkey::{Mkeys, signed};
+use super::nic::Steering;
 use super::qp::QpContext;
 use super::work::{self, Local};
-use super::{Core, Endpoint, Mlx5, events, vocabulary};
+use super::{Card, Core, Endpoint, Mlx5, eswitch, events, vocabulary};
 use crate::dma::DmaSpace;
 use crate::hook::{Subject, Vocabulary};
-use crate::ib::{Cqn, Gid, Headers, Operation, Qpn, Syndrome};
+use crate::ib::{Cqn, Eth, Gid, Headers, Mtu, Operation, Qpn, Syndrome};
+use crate::packet::Packet;
+use crate::pci::Function;
 use crate::rdma::{
-    Adapter, Arm, AsyncEvent, Completion, Counter, DcPeer, Denied, EqId, Member, Memory, OwnWqe,
-    PageFault, Path, QpAttrs, Rendezvous, Ring, SendCursor, SendHead, SendWork, TagCompletion,
-    Transfer, Violation, Wqe,
+    Adapter, Arm, AsyncEvent, Completion, Counter, DcPeer, Denied, Destination, EqId, Link,
+    Loopback, Member, Memory, OwnWqe, PageFault, Path, QpAttrs, QpEvent, Rendezvous, Ring, Route,
+    SendCursor, SendHead, SendWork, Sender, TagCompletion, Transfer, Violation, Wqe,
 };
 
 impl Adapter for Mlx5 {
     type Keys = Mkeys;
-    type Steering = Groups;
+    type Steering = Steering;
     type Qp = QpContext;
     type Cq = Cqc;
     type Srq = SrqContext;
@@ -29,6 +31,7 @@ impl Adapter for Mlx5 {
     type Command = Command;
 
     const VOCABULARY: &Vocabulary = &vocabulary::VOCABULARY;
+    const LOG_MAX_LSO: u8 = 18;
 
     #[inline(always)]
     fn log_max_message(&self) -> u8 {
@@ -83,6 +86,17 @@ impl Adapter for Mlx5 {
         work.run(core, qp)
     }
 
+    fn build_packet(
+        core: &mut Core,
+        qp: &Endpoint,
+        wqe: &Wqe,
+        work: &SendWork<Self>,
+        number: u32,
+        packet: &mut Packet,
+    ) -> Result<Loopback, Syndrome> {
+        work::frames::build(core, qp, wqe, work, number, packet)
+    }
+
     fn show_send(subject: &mut Subject, wqe: &Wqe, work: Option<&SendWork<Self>>) {
         work::show(subject, wqe, work);
     }
@@ -100,6 +114,14 @@ impl Adapter for Mlx5 {
         events::raise(core, event);
     }
 
+    fn raise_on_qp(core: &mut Core, qp: &Endpoint, event: QpEvent) {
+        events::raise_on_qp(core, qp, event);
+    }
+
+    fn commander(command: &Command) -> Function {
+        command.function
+    }
+
     fn before_event(core: &mut Core, eq: EqId, eqe: &Eqe) {
         events::before_event(core, eq, eqe);
     }
@@ -108,19 +130,31 @@ impl Adapter for Mlx5 {
         events::on_eq_emptied(core, eq);
     }
 
-    fn wake(core: &mut Core, _: u8) {
-        events::wake(core);
+    fn wake(core: &mut Core, function: u8) {
+        events::wake(core, Function(function));
     }
 
     fn count(&mut self, qp: Option<&QpContext>, counter: Counter) {
         if let Some(qp) = qp {
-            self.counters.count(qp.counter_set(), counter);
+            self.vhcas[qp.function()]
+                .counters
+                .count(qp.counter_set(), counter);
         }
     }
 
     #[inline]
     fn count_requests(&mut self, qp: &QpContext, operation: &Operation, requests: u32) {
-        (self.counters).count_requests(qp.counter_set(), operation, requests);
+        (self.vhcas[qp.function()].counters).count_requests(qp.counter_set(), operation, requests);
+    }
+
+    #[inline(always)]
+    fn count_received(&mut self, qp: &QpContext, packet: &Packet) {
+        if qp.function() != Function::PF && self.link == Link::Ib {
+            self.eswitch.vports[qp.function()]
+                .counters
+                .received
+                .add(packet);
+        }
     }
 
     fn alternate_path(qp: &QpContext) -> Path {
@@ -134,25 +168,55 @@ impl Adapter for Mlx5 {
 
     #[inline]
     fn special_qp(&self, number: u8, _port: u8) -> Option<Qpn> {
-        *self.objects.special_qps.get(usize::from(number))?
+        *self.vhcas[Function::PF]
+            .objects
+            .special_qps
+            .get(usize::from(number))?
     }
 
     #[inline]
-    fn members(groups: &Groups, mgid: Gid) -> &[Member] {
-        groups.members(mgid)
+    fn special_qp_for(&self, number: u8, port: u8, headers: &Headers) -> Option<Qpn> {
+        match number {
+            1 => {
+                self.vhcas[self.eswitch.function_for(headers)]
+                    .objects
+                    .special_qps[1]
+            }
+            _ => self.special_qp(number, port),
+        }
+    }
+
+    #[inline]
+    fn members(steering: &Steering, mgid: Gid) -> &[Member] {
+        steering.groups.members(mgid)
     }
 
     #[inline(always)]
-    fn admits(&self, qp: &QpContext, _port: u8, _: &Headers) -> bool {
+    fn admits(&self, qp: &QpContext, _port: u8, headers: &Headers) -> bool {
         qp.service() != ServiceType::Umr
+            && (headers.grh.is_none() && qp.function() == Function::PF
+                || self.eswitch.brings_to(qp.function(), headers))
+    }
+
+    #[inline(always)]
+    fn route(&mut self, qp: &Endpoint, packet: &mut Packet) -> Route {
+        match (self.link, qp.owner) {
+            (Link::Ib, Function::PF) => Route::Infiniband,
+            (Link::Ib, vf) => self.eswitch.route_from(vf, packet),
+            (Link::Eth, _) => Route::Divert,
+        }
+    }
+
+    fn divert(card: &mut Card, from: Sender, _: Loopback, packet: &mut Packet) -> bool {
+        eswitch::send(card, from, packet)
     }
 
     fn own_memory(&self) -> Option<&DmaSpace> {
         Some(self.memic.space())
     }
 
-    fn raise_page_fault(core: &mut Core, qpn: Qpn, fault: &PageFault) {
-        events::report_page_fault(core, qpn, fault);
+    fn raise_page_fault(core: &mut Core, qp: &Endpoint, fault: &PageFault) {
+        events::report_page_fault(core, qp, fault);
     }
 
     fn read_signed(
@@ -173,12 +237,12 @@ impl Adapter for Mlx5 {
         signed::write(core, qp, transfer, wire)
     }
 
-    fn dc_peer(wqe: &Wqe) -> Option<DcPeer> {
-        work::dc_peer(&mut { wqe.segments }).ok()
+    fn dc_peer(qp: &Endpoint, wqe: &Wqe) -> Option<DcPeer> {
+        work::dc_peer(qp.card.link(), &mut { wqe.segments }).ok()
     }
 
-    fn on_target_drained(core: &mut Core, qpn: Qpn) {
-        events::report_drained(core, qpn);
+    fn on_target_drained(core: &mut Core, qp: &Endpoint) {
+        events::report_drained(core, qp);
     }
 
     fn encode_tagged(core: &Core, qp: &Endpoint, completion: &TagCompletion) -> Option<Cqe> {
@@ -187,5 +251,22 @@ impl Adapter for Mlx5 {
 
     fn encode_rendezvous(rendezvous: &Rendezvous) -> Option<[OwnWqe; 2]> {
         Some(work::tags::encode_rendezvous(rendezvous))
+    }
+
+    fn receive_ethernet(card: &mut Card, _port: u8, _: &Eth, packet: &Packet) {
+        eswitch::receive(card, packet);
+    }
+
+    #[inline]
+    fn roce_source(&self, qp: &Endpoint, to: Option<&Destination>) -> Option<(Eth, Gid)> {
+        let address = to.map_or(&qp.attrs.path.address, |to| &to.address);
+        Some(self.eswitch.vports[qp.owner].nic.gids.header_to(address))
+    }
+
+    fn roce_mtu(&self, qp: &Endpoint) -> Mtu {
+        Mtu::of_roce(
+            self.eswitch.vports[qp.owner].nic.mtu.into(),
+            eswitch::FRAME_OVERHEAD,
+        )
     }
 }

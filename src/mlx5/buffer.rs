@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::cmd::Input;
-use super::ifc::Status;
+use super::ifc::{Status, Wq};
 use super::mkey::Mkeys;
 use super::objects::{Objects, Share, UserPages};
+use crate::layout::Layout;
 use crate::pci::Function;
 use crate::rdma::{Buffer, Ring};
 
@@ -51,6 +52,26 @@ pub struct Placement {
     pub umems: Option<Umems>,
 }
 
+impl Placement {
+    /// From a `wq` that lies at `offset` in the input.
+    pub fn of_wq(context: &Wq, offset: usize) -> Result<Self, Status> {
+        let umems = Umems {
+            queue: context.get(Wq::WQ_UMEM_ID),
+            offset: context.get(Wq::WQ_UMEM_OFFSET),
+            record: context.get(Wq::DBR_UMEM_ID),
+            is_written: false,
+        };
+        Ok(Self {
+            log_page_size: context.get(Wq::LOG_WQ_PG_SZ),
+            page_offset: context.get(Wq::PAGE_OFFSET),
+            list: offset + Wq::PAS,
+            record: context.get(Wq::DBR_ADDR),
+            umems: umems
+                .if_valid([Wq::WQ_UMEM_VALID, Wq::DBR_UMEM_VALID].map(|bit| context.get(bit)))?,
+        })
+    }
+}
+
 pub struct Umems {
     pub queue: u32,
     pub offset: u64,
@@ -86,7 +107,7 @@ impl QueueBuffer {
         objects: &Objects,
     ) -> Result<Self, Status> {
         if let Some(umems) = &place.umems {
-            return Self::in_umems(input.uid(), umems, (place.record, len), objects);
+            return Self::in_umems(input, umems, (place.record, len), objects);
         }
         if place.log_page_size > MAX_LOG_PAGE_SIZE {
             return Err(Status::BadParam);
@@ -101,21 +122,22 @@ impl QueueBuffer {
         let list = input.list(place.list, count)?;
         let share = objects.quota.take(QUEUE_BYTES + 8 * count)?;
         let pages = (Pages::Listed(list.collect()), share);
-        Ok(Self::of(pages, page_shift, start, place.record))
+        Ok(Self::of(input, pages, page_shift, start, place.record))
     }
 
     /// For an object that has no ring.
-    pub fn empty(objects: &Objects, bytes: usize) -> Result<Self, Status> {
+    pub fn empty(input: &Input, objects: &Objects, bytes: usize) -> Result<Self, Status> {
         let pages = (Pages::Listed(Box::default()), objects.quota.take(bytes)?);
-        Ok(Self::of(pages, 12, 0, 0))
+        Ok(Self::of(input, pages, 12, 0, 0))
     }
 
     fn in_umems(
-        uid: u16,
+        input: &Input,
         umems: &Umems,
         (record, len): (u64, u64),
         objects: &Objects,
     ) -> Result<Self, Status> {
+        let uid = input.uid();
         let queue =
             objects.user_pages((uid, umems.queue), (umems.offset, len), umems.is_written)?;
         let record = objects.user_pages((uid, umems.record), (record, RECORD_SIZE), false)?;
@@ -129,12 +151,12 @@ impl QueueBuffer {
             _record: record,
         };
         let pages = (pages, objects.quota.take(QUEUE_BYTES)?);
-        Ok(Self::of(pages, page_shift, start, address))
+        Ok(Self::of(input, pages, page_shift, start, address))
     }
 
-    fn of(pages: (Pages, Share), page_shift: u8, start: u64, record: u64) -> Self {
+    fn of(input: &Input, pages: (Pages, Share), page_shift: u8, start: u64, record: u64) -> Self {
         let buffer = Buffer {
-            owner: Function::PF,
+            owner: input.function(),
             pages: PageList(Arc::new(pages)),
             page_shift,
         };
@@ -155,6 +177,11 @@ impl QueueBuffer {
     ) -> Result<(Ring<Mkeys>, u64), Status> {
         let buffer = Self::new(input, place, 1 << (log_size + log_stride), objects)?;
         Ok((buffer.ring(0, log_size, log_stride)?, buffer.record))
+    }
+
+    #[inline(always)]
+    pub fn owner(&self) -> Function {
+        self.buffer.owner
     }
 
     /// The address of the doorbell record.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::ifc::HealthBuffer;
 use super::{Card, cmd};
 use crate::layout::Layout;
+use crate::pci::Function;
 use crate::rdma::Fault;
 
 /// `MLX5_INITIAL_SEG_HEALTH_SYNDROME_FW_INTERNAL_ERR`.
@@ -34,9 +35,12 @@ impl Health {
     }
 }
 
-pub fn buffer(card: &Card) -> HealthBuffer {
+pub fn buffer(card: &Card, function: Function) -> HealthBuffer {
     use HealthBuffer as H;
-    let (syndrome, word) = match (card.fault(), card.core.adapter.health.syndrome) {
+    let (syndrome, word) = match (
+        card.fault(),
+        card.core.adapter.vhcas[function].health.syndrome,
+    ) {
         (Some(Fault::Catastrophic(word)), _) => (FIRMWARE_ERROR, word),
         (_, 0) => return H::default(),
         (_, syndrome) => (syndrome, 0),

@@ -1,5 +1,5 @@
-//! The ConnectX-5 on InfiniBand, as the mlx5 drivers see it: registers, commands, layouts and keys.
-//! The transport is [`rdma`]'s.
+//! The ConnectX-5, as the mlx5 drivers see it: registers, commands, layouts, keys, flow tables and
+//! its own switch. The transport is [`rdma`]'s.
 //!
 //! Unlike a ConnectX-3, it picks every object's number, and keeps every context and page list itself.
 
@@ -10,18 +10,23 @@ mod capabilities;
 mod cmd;
 mod counters;
 mod dump;
+mod eswitch;
 mod events;
+mod flow;
 mod groups;
 mod health;
 pub mod ifc;
 mod memic;
 mod mkey;
+mod nic;
 mod objects;
 mod qp;
+mod vhca;
 mod vocabulary;
 mod work;
 
 pub use capabilities::Capabilities;
+pub use vhca::MAX_VFS;
 
 use serde_json::Value;
 
@@ -30,14 +35,14 @@ use crate::ib::{LinkRate, Speed};
 use crate::layout::{Code, Value as _};
 use crate::pci::Function;
 use crate::port::Settings;
-use crate::rdma::{self, Dump, Firmware, Hardware, Uar};
+use crate::rdma::{self, Dump, Firmware, Hardware, Link, Uar};
 use bar::Doorbells;
-use cmd::{Command, CommandQueue, Life};
-use counters::CounterSets;
-use events::{Listener, Routes};
+use cmd::Command;
+use eswitch::Eswitch;
 use health::Health;
 use memic::DeviceMemory;
-use objects::Objects;
+use objects::SharedNumbers;
+use vhca::{PerFunction, Vhca};
 
 type Card = rdma::Card<Mlx5>;
 type Core = rdma::Core<Mlx5>;
@@ -49,30 +54,38 @@ const PORT: u8 = 1;
 /// The firmware's state, apart from the objects that every card has.
 pub struct Mlx5 {
     capabilities: Capabilities,
-    queue: CommandQueue,
-    life: Life,
-    health: Health,
-    objects: Objects,
+    link: Link,
+    vhcas: PerFunction<Vhca>,
+    numbers: SharedNumbers,
+    eswitch: Eswitch,
     memic: DeviceMemory,
-    counters: CounterSets,
     doorbells: Doorbells,
-    routes: Routes,
-    listener: Listener,
 }
 
 impl Mlx5 {
-    pub fn new(capabilities: Capabilities) -> Self {
+    pub fn new(capabilities: Capabilities, link: Link, vfs: u8) -> Self {
         Self {
-            queue: CommandQueue::default(),
-            life: Life::new(&capabilities),
-            health: Health::default(),
-            objects: Objects::new(&capabilities.limits),
+            link,
+            vhcas: PerFunction::new(vfs, |function| Vhca::new(&capabilities, function)),
+            numbers: SharedNumbers::new(&capabilities.limits),
+            eswitch: Eswitch::new(vfs),
             memic: DeviceMemory::default(),
-            counters: CounterSets::default(),
             doorbells: Doorbells::default(),
-            routes: Routes::default(),
-            listener: Listener::default(),
             capabilities,
+        }
+    }
+
+    /// As the firmware is when it starts.
+    fn fresh(&self) -> Self {
+        Self::new(self.capabilities, self.link, self.vhcas.vfs())
+    }
+
+    /// The PCI class of a card whose profile gives `class`. An InfiniBand controller whose port is
+    /// Ethernet calls itself an Ethernet controller.
+    pub fn class(class: u32, link: Link) -> u32 {
+        match (class, link) {
+            (0x02_0700, Link::Eth) => 0x02_0000,
+            _ => class,
         }
     }
 }
@@ -91,19 +104,19 @@ impl Firmware for Mlx5 {
     };
 
     fn after_reset(&self) -> Self {
-        Self::new(self.capabilities)
+        self.fresh()
     }
 
-    fn bar_read(card: &mut Card, _: Function, _: u8, offset: u64, data: &mut [u8]) {
-        bar::read(card, offset, data);
+    fn bar_read(card: &mut Card, function: Function, _: u8, offset: u64, data: &mut [u8]) {
+        bar::read(card, function, offset, data);
     }
 
-    fn bar_write(card: &mut Card, _: Function, _: u8, offset: u64, data: &[u8]) {
-        bar::write(card, offset, data);
+    fn bar_write(card: &mut Card, function: Function, _: u8, offset: u64, data: &[u8]) {
+        bar::write(card, function, offset, data);
     }
 
-    fn pollable_uar(core: &Core, _: Function, _: u8, offset: u64) -> Option<Uar> {
-        bar::doorbell::pollable_uar(core, offset)
+    fn pollable_uar(core: &Core, function: Function, _: u8, offset: u64) -> Option<Uar> {
+        bar::doorbell::pollable_uar(core, function, offset)
     }
 
     fn run_command(card: &mut Card, command: Command) {
@@ -123,7 +136,10 @@ impl Firmware for Mlx5 {
     }
 
     fn inject(core: &mut Core, event: Event, value: Option<u64>) {
-        let (count, health) = (value.map(u16::from_bits), &mut core.adapter.health);
+        let (count, health) = (
+            value.map(u16::from_bits),
+            &mut core.adapter.vhcas[Function::PF].health,
+        );
         match event {
             Event::PageRequest => cmd::inject_request(core, count),
             Event::PageReturn => cmd::inject_return(core, count),
@@ -135,13 +151,16 @@ impl Firmware for Mlx5 {
         }
     }
 
+    fn on_vf_stopped(card: &mut Card, vf: Function, _is_reset: bool) {
+        vhca::free_all(card, vf);
+    }
+
+    fn count_corrupt_frame(&mut self, _port: u8) {
+        self.eswitch.port.counters.corrupt += 1;
+    }
+
     fn census(card: &Card) -> Vec<(ObjectKind, usize)> {
         cmd::census(card)
-            .map(|alive| match alive.kind {
-                ObjectKind::Mkey => (alive.kind, card.core.memory.keys.in_use()),
-                kind => (kind, alive.count),
-            })
-            .into()
     }
 
     fn dump(card: &Card, what: Dump) -> Vec<Value> {

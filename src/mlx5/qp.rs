@@ -6,14 +6,15 @@ use super::ifc::{
     Ads, Dctc, LOG_SEND_BLOCK, Opcode, Qpc, ReceiveType, ServiceType, Status, optpar,
 };
 use super::mkey::Mkeys;
+use super::nic::WorkQueue;
 use super::{Mlx5, PORT};
 use crate::dma::DmaSpace;
-use crate::ib::{Cqn, Gid, MigrationState, Mtu, Pd, QpState, Qpn, Srqn, Xrcd};
+use crate::ib::{Cqn, Gid, Mac, MigrationState, Mtu, Pd, QpState, Qpn, Srqn, Xrcd};
 use crate::layout::Layout;
 use crate::pci::Function;
 use crate::rdma::{
-    Address, Endpoint, ObjectKind, Path, Qp, QpAttrs, ReceiveQueue, Ring, Service, TagMatching,
-    Violation,
+    Address, Endpoint, Link, ObjectKind, Path, Qp, QpAttrs, ReceiveQueue, Ring, Service,
+    TagMatching, Violation,
 };
 
 use Qpc as C;
@@ -53,25 +54,34 @@ pub struct QpContext {
     created: Qpc,
     current: Qpc,
     buffer: QueueBuffer,
+    link: Link,
     /// Its SRQ has a list of tags.
     has_tags: bool,
     /// What CREATE_DCT gave. The rest of such a context is made from it.
     target: Option<Box<Dctc>>,
+    /// Likewise for CREATE_SQ and CREATE_RQ.
+    pub work_queue: Option<Box<WorkQueue>>,
     /// The send counter of the doorbell record, as last read.
     posted: u16,
 }
 
 impl QpContext {
-    pub fn new(qpn: Qpn, created: Qpc, buffer: QueueBuffer, has_tags: bool) -> Self {
+    pub fn new(qpn: Qpn, created: Qpc, buffer: QueueBuffer, link: Link) -> Self {
         Self {
             qpn,
             created,
             current: created,
             buffer,
-            has_tags,
+            link,
+            has_tags: false,
             target: None,
+            work_queue: None,
             posted: 0,
         }
+    }
+
+    pub fn with_tags(self, has_tags: bool) -> Self {
+        Self { has_tags, ..self }
     }
 
     /// A QP in reset, whose rings start from their first slots.
@@ -84,13 +94,14 @@ impl QpContext {
             ..
         } = &self;
         let (rq_bytes, sq_bytes) = ring_sizes(created);
+        let striding = self.work_queue.as_ref().and_then(|own| own.striding());
         let receive_queue = || {
             let ring = buffer.ring(
                 0,
                 created.get(C::LOG_RQ_SIZE),
                 created.get(C::LOG_RQ_STRIDE) + 4,
             )?;
-            let header = 16 * u8::from(created.get(C::WQ_SIGNATURE));
+            let header = 16 * u8::from(created.get(C::WQ_SIGNATURE) || striding.is_some());
             Ok::<_, Status>(ReceiveQueue::new(
                 ring,
                 buffer.record(),
@@ -102,7 +113,8 @@ impl QpContext {
         let rq = (rq_bytes > 0).then(receive_queue).transpose()?;
         let send_ring = || buffer.ring(rq_bytes, created.get(C::LOG_SQ_SIZE), LOG_SEND_BLOCK);
         let sq = (sq_bytes > 0).then(send_ring).transpose()?;
-        Ok(Qp::new(self.into_endpoint(), QpState::Reset, sq, rq))
+        let qp = Qp::new(self.into_endpoint(), QpState::Reset, sq, rq);
+        Ok(striding.into_iter().fold(qp, Qp::with_striding))
     }
 
     pub fn into_target(mut self, context: Dctc) -> Qp<Mlx5> {
@@ -113,11 +125,34 @@ impl QpContext {
     fn into_endpoint(self) -> Endpoint<Mlx5> {
         Endpoint::new(
             self.qpn,
-            Function::PF,
+            self.function(),
             self.attrs(),
             MigrationState::Migrated,
             self,
         )
+    }
+
+    #[inline(always)]
+    pub fn function(&self) -> Function {
+        self.buffer.owner()
+    }
+
+    #[inline(always)]
+    pub fn link(&self) -> Link {
+        self.link
+    }
+
+    pub fn is_connected(&self) -> bool {
+        matches!(
+            self.service(),
+            ServiceType::Rc | ServiceType::Uc | ServiceType::Xrc
+        )
+    }
+
+    /// For an RQ, which has no transitions to carry it.
+    pub fn set_counter_set(&mut self, number: u8) {
+        self.created.set(C::COUNTER_SET_ID, number);
+        self.current.set(C::COUNTER_SET_ID, number);
     }
 
     pub fn target(&self) -> Option<&Dctc> {
@@ -185,10 +220,6 @@ impl QpContext {
         let mut context = self.current;
         let new: Ads = given.part(C::PRIMARY_ADDRESS_PATH);
         let old: Ads = context.part(C::PRIMARY_ADDRESS_PATH);
-        let is_connected = matches!(
-            self.service(),
-            ServiceType::Rc | ServiceType::Uc | ServiceType::Xrc
-        );
         let mut path = old;
         macro_rules! take {
             ($($field:ident),*) => {{ $(context.take(given, C::$field);)* }};
@@ -203,7 +234,7 @@ impl QpContext {
             Opcode::Init2RtrQp => {
                 Mtu::from_code(given.get(C::MTU)).ok_or(Status::BadParam)?;
                 take!(MTU, LOG_MSG_MAX);
-                if is_connected {
+                if self.is_connected() {
                     take!(REMOTE_QPN, LOG_RRA_MAX, MIN_RNR_NAK);
                     path = new.with(Ads::PKEY_INDEX, old.get(Ads::PKEY_INDEX));
                 }
@@ -262,7 +293,7 @@ impl QpContext {
     }
 
     pub fn alternate_path(&self) -> Path {
-        path(&self.current.part(C::SECONDARY_ADDRESS_PATH))
+        path(&self.current.part(C::SECONDARY_ADDRESS_PATH), self.link)
     }
 
     pub fn migrate(&mut self) {
@@ -285,6 +316,7 @@ impl QpContext {
             (ServiceType::Xrc, _) => (Service::Xrc, self.qpn),
             (ServiceType::Dci, _) => (Service::DcInitiator, self.qpn),
             (ServiceType::Dct, _) => (Service::DcTarget, self.qpn),
+            (ServiceType::Sq | ServiceType::Rq, _) => (Service::Raw, self.qpn),
             // The UMR QP does only local work, and fails as a reliable QP does.
             _ => (Service::Rc, self.qpn),
         };
@@ -300,7 +332,7 @@ impl QpContext {
             receive_cq: Cqn(context.get(C::CQN_RCV)),
             srq: has_srq.then(|| Srqn(context.get(C::SRQN_RMPN_XRQN))),
             xrcd: Xrcd(context.get(C::XRCD)),
-            path: path(&context.part(C::PRIMARY_ADDRESS_PATH)),
+            path: path(&context.part(C::PRIMARY_ADDRESS_PATH), self.link),
             mtu: Mtu::from_code(context.get(C::MTU)).unwrap_or_default(),
             // The driver gives every UD QP the limit of one packet, which a large send is not held to.
             log_max_message: match self.has_offloads() {
@@ -333,7 +365,7 @@ pub fn is_valid(path: &Ads) -> bool {
     path.get(Ads::VHCA_PORT_NUM) == PORT && path.get(Ads::PKEY_INDEX) < PKEYS
 }
 
-fn path(path: &Ads) -> Path {
+fn path(path: &Ads, link: Link) -> Path {
     let [prefix, guid] = path
         .part::<[[u8; 8]; 2]>(Ads::RGID_RIP)
         .map(u64::from_be_bytes);
@@ -343,13 +375,21 @@ fn path(path: &Ads) -> Path {
         ack_timeout: path.get(Ads::ACK_TIMEOUT),
         address: Address {
             dlid: path.get(Ads::RLID),
-            sl: path.get(Ads::SL),
+            sl: path.get(if link == Link::Eth {
+                Ads::ETH_PRIO
+            } else {
+                Ads::SL
+            }),
             path_bits: path.get(Ads::MLID),
             has_grh: path.get(Ads::GRH),
             gid_index: path.get(Ads::SRC_ADDR_INDEX),
             hop_limit: path.get(Ads::HOP_LIMIT),
             tclass_flow_label: u32::from(path.get(Ads::TCLASS)) << 20 | path.get(Ads::FLOW_LABEL),
             dgid: Gid { prefix, guid },
+            dmac: Mac::from(
+                u64::from(path.get(Ads::RMAC_47_32)) << 32 | u64::from(path.get(Ads::RMAC_31_0)),
+            ),
+            udp_port: path.get(Ads::UDP_SPORT),
         },
     }
 }

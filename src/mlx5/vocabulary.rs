@@ -3,18 +3,9 @@
 use zerocopy::FromBytes;
 
 use super::cmd::{Role, role};
-use super::ifc::{
-    AccessRegisterIn, AdapterParameters, AddressVector, Ads, AllocMemicIn, AllocMemicOut, ArmRqIn,
-    ArmXrcSrqIn, ControlSegment, CounterSetNumber, CqBox, CqNumber, Cqc, Cqe, CqeOpcode,
-    CreateEqIn, CreateMkeyIn, CreatePsvIn, CreatePsvOut, CreateRmpIn, CreateUmemIn, DctBox,
-    DctNumber, Dctc, DeallocMemicIn, EqNumber, Eqc, Eqe, EventType, FaultSubtype, GlobalAddress,
-    HcaCap, HcaCapBox, HcaVportContext, MadIfcIn, ManagePagesIn, ManagePagesOut, McgIn, Mkc,
-    MkeyNumber, ModifyCqIn, ModifyQpIn, ModifyRmpIn, Opcode, PageFaultInfo, PageFaultResumeIn,
-    PdNumber, PsvNumber, QCounters, QpBox, QpNumber, Qpc, QueryAdapterOut, QueryHcaVportContextOut,
-    QueryPagesOut, QueryQCounterIn, RmpNumber, Rmpc, SpecialContextsOut, Status, TagSegment,
-    TeardownHcaIn, UarNumber, UctxNumber, Umem, UmemNumber, UmrSegment, Wq, XrcSrqBox,
-    XrcSrqNumber, XrcSrqc, XrcdNumber, XrqBox, XrqNumber, Xrqc, cap_type,
-};
+use super::flow;
+#[allow(clippy::wildcard_imports, reason = "it names nearly every record")]
+use super::ifc::*;
 use crate::hook::heads::{CompletionHead, WqeHead};
 use crate::hook::{Event, Kind, ObjectKind, Part, Subject, Vocabulary, mads};
 use crate::ib::mad::Mad;
@@ -67,7 +58,7 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
     port_of: |_| None,
     frees,
     keeps_what_is_used: true,
-    job_fields: &["attribute", "register_id", "mkc_free"],
+    job_fields: &["attribute", "register_id", "mkc_free", "table_type"],
     reserved_lkey_field: "rlky",
     outlives_a_timeout: true,
 };
@@ -112,12 +103,32 @@ const XRQC: [Part; 2] = [
 const DCTC: Part = Part::at::<Dctc>("dctc", DctBox::DCT_CONTEXT_ENTRY);
 const HCA_CAP: Part = Part::at::<HcaCap>("cmd_hca_cap", HcaCapBox::CAPABILITY);
 
+const HCA_VPORT: Part =
+    Part::at::<HcaVportContext>("hca_vport_context", HcaVportBox::HCA_VPORT_CONTEXT);
+const SQC: Part = Part::at::<Sqc>("sqc", NicBox::CTX);
+const RQC: Part = Part::at::<Rqc>("rqc", NicBox::CTX);
+const QUEUE: Part = Part::at::<Wq>("wq", NicBox::CTX + Sqc::WQ);
+const TIRC: Part = Part::at::<Tirc>("tirc", NicBox::CTX);
+const TISC: Part = Part::at::<Tisc>("tisc", NicBox::CTX);
+const RQTC: Part = Part::at::<Rqtc>("rqtc", NicBox::CTX);
+const TABLE: Part =
+    Part::at::<FlowTableContext>("flow_table_context", CreateFlowTableIn::FLOW_TABLE_CONTEXT);
+const ENTRY: [Part; 3] = [
+    Part::at::<FlowEntryIn>("entry", 0),
+    Part::at::<FlowContext>("flow_context", SetFteIn::FLOW_CONTEXT),
+    Part::at::<OuterHeaders>("outer", SetFteIn::FLOW_CONTEXT + FlowContext::MATCH_VALUE),
+];
+const GROUP: [Part; 2] = [
+    Part::at::<CreateFlowGroupIn>("group", 0),
+    Part::at::<OuterHeaders>("outer", CreateFlowGroupIn::MATCH_CRITERIA),
+];
 const WQE: &[Part] = &[
     Part::head::<WqeHead>(),
     Part::at::<ControlSegment>("control", 0),
     Part::at::<RemoteAddressSegment>("remote", 0),
     Part::at::<AddressVector>("av", 0),
     Part::at::<GlobalAddress>("global", 0),
+    Part::at::<EthSegment>("eth", 0),
     Part::at::<UmrSegment>("umr", 0),
     Part::at::<Mkc>("mkc", 0),
     Part::at::<TagSegment>("tm", 0),
@@ -180,6 +191,52 @@ fn input(opcode: Opcode, op_mod: u16) -> Vec<Part> {
             own!(ModifyQpIn, QPC[0], QPC[1], QPC[2])
         }
         O::ToErrQp | O::ToRstQp | O::QueryQp | O::DestroyQp => own!(QpNumber),
+        O::EnableHca | O::DisableHca => own!(FunctionIn),
+        O::QueryVportState | O::QueryVportCounter | O::QueryEswVportContext => own!(VportIn),
+        O::ModifyVportState => own!(VportStateIn),
+        O::QueryNicVportContext => own!(QueryNicVportIn),
+        O::ModifyNicVportContext => own!(
+            VportIn,
+            Part::at::<NicVportContext>("nic_vport_context", ModifyNicVportIn::NIC_VPORT_CONTEXT),
+            Part::at::<NicVportSelect>("field_select", ModifyNicVportIn::FIELD_SELECT)
+        ),
+        O::ModifyEswVportContext => own!(
+            VportIn,
+            Part::at::<EswVportContext>("esw_vport_context", EswVportBox::ESW_VPORT_CONTEXT)
+        ),
+        O::ModifyHcaVportContext => own!(VportIn, HCA_VPORT),
+        O::SetRoceAddress => own!(
+            RoceAddressIn,
+            Part::at::<RoceAddress>("roce_address", RoceAddressIn::ROCE_ADDRESS)
+        ),
+        O::SetL2TableEntry | O::DeleteL2TableEntry => own!(L2EntryIn),
+        O::CreateSq => vec![SQC, QUEUE],
+        O::ModifySq => own!(ModifySqIn, SQC),
+        O::QuerySq | O::DestroySq => own!(SqNumber),
+        O::CreateRq => vec![RQC, QUEUE],
+        O::ModifyRq => own!(ModifyRqIn, RQC),
+        O::QueryRq | O::DestroyRq => own!(RqNumber),
+        O::DeallocTransportDomain => own!(TransportDomainNumber),
+        O::CreateTis => vec![TISC],
+        O::ModifyTis => own!(ModifyTisIn, TISC),
+        O::QueryTis | O::DestroyTis => own!(TisNumber),
+        O::CreateTir => vec![TIRC],
+        O::ModifyTir => own!(ModifyTirIn, TIRC),
+        O::QueryTir | O::DestroyTir => own!(TirNumber),
+        O::CreateRqt => vec![RQTC],
+        O::ModifyRqt => own!(ModifyRqtIn, RQTC),
+        O::DestroyRqt => own!(RqtNumber),
+        O::CreateFlowTable => own!(CreateFlowTableIn, TABLE),
+        O::ModifyFlowTable => own!(FlowTableIn, TABLE),
+        O::SetFlowTableRoot | O::DestroyFlowTable => own!(FlowTableIn),
+        O::CreateFlowGroup => own!(FlowTableIn, GROUP[0], GROUP[1]),
+        O::DestroyFlowGroup => own!(FlowTableIn, Part::at::<DestroyFlowGroupIn>("group", 0)),
+        O::SetFlowTableEntry => own!(FlowTableIn, ENTRY[0], ENTRY[1], ENTRY[2]),
+        O::DeleteFlowTableEntry => own!(FlowTableIn, ENTRY[0]),
+        O::QueryFlowCounter => own!(QueryFlowCounterIn),
+        O::DeallocFlowCounter => own!(FlowCounterNumber),
+        O::AllocModifyHeaderContext => own!(AllocModifyHeaderIn),
+        O::DeallocModifyHeaderContext => own!(ModifyHeaderNumber),
         _ => Vec::new(),
     }
 }
@@ -196,10 +253,25 @@ fn output(opcode: Opcode, op_mod: u16) -> Vec<Part> {
             "adapter",
             QueryAdapterOut::QUERY_ADAPTER_STRUCT,
         )],
-        O::QueryHcaVportContext => vec![Part::at::<HcaVportContext>(
-            "hca_vport_context",
-            QueryHcaVportContextOut::HCA_VPORT_CONTEXT,
+        O::QueryHcaVportContext => vec![HCA_VPORT],
+        O::QueryNicVportContext => vec![Part::at::<NicVportContext>(
+            "nic_vport_context",
+            QueryNicVportOut::NIC_VPORT_CONTEXT,
         )],
+        O::QueryVportState => own!(VportStateOut),
+        O::CreateSq => own!(SqNumber),
+        O::QuerySq => vec![SQC, QUEUE],
+        O::CreateRq => own!(RqNumber),
+        O::QueryRq => vec![RQC, QUEUE],
+        O::AllocTransportDomain => own!(TransportDomainNumber),
+        O::CreateTis => own!(TisNumber),
+        O::CreateTir => own!(TirNumber),
+        O::QueryTir => vec![TIRC],
+        O::CreateRqt => own!(RqtNumber),
+        O::CreateFlowTable => own!(FlowTableNumber),
+        O::CreateFlowGroup => own!(FlowGroupNumber),
+        O::AllocFlowCounter => own!(FlowCounterNumber),
+        O::AllocModifyHeaderContext => own!(ModifyHeaderNumber),
         O::QueryPages => own!(QueryPagesOut),
         O::ManagePages => own!(ManagePagesOut),
         O::AllocQCounter => own!(CounterSetNumber),
@@ -292,6 +364,7 @@ fn card_parts(kind: Kind, opcodes: &[u64]) -> Vec<Part> {
         Kind::Command => of_commands(input),
         Kind::Reply => of_commands(output),
         Kind::Wqe => WQE.to_vec(),
+        Kind::Flow => flow::show::PARTS.to_vec(),
         Kind::Completion => vec![Part::head::<CompletionHead>(), Part::at::<Cqe>("cqe", 0)],
         Kind::Event => vec![Part::head::<EventHead>(), Part::at::<Eqe>("eqe", 0)],
         _ => Vec::new(),

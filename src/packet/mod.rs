@@ -1,12 +1,15 @@
 //! What crosses a cable.
 
+mod frame;
 pub mod ip;
 mod payload;
+pub mod rss;
 #[cfg(test)]
 mod tests;
 
 use std::ops::Range;
 
+pub use frame::{FCS_BYTES, Frame};
 pub use payload::Payload;
 
 use crate::ib::mad::Mad;
@@ -229,6 +232,12 @@ impl Packet {
         plain.headers.eth = Some(eth);
         plain.payload.append(rest);
         Some(plain)
+    }
+
+    /// The longest of its packets, as an Ethernet frame with its FCS. RoCE's own headers are left out.
+    #[inline]
+    pub(crate) fn longest_frame(&self) -> u32 {
+        self.headers.route_bytes() + self.largest_payload() + FCS_BYTES
     }
 
     /// Decodes an Ethernet frame without its FCS. What is not well-formed RoCE is

@@ -30,6 +30,8 @@ pub(crate) struct Port {
     powered: bool,
     pub pkeys: Vec<PKey>,
     pub guids: Vec<u64>,
+    /// Those of its virtual ports, which no SM assigns or reads.
+    pub virtual_guids: Vec<u64>,
     /// By the port that a packet came in on, which is 0 in a card. Grows on demand.
     sl_to_vl: Vec<u64>,
     /// Low and high priority. Stored only: all data shares one queue.
@@ -74,6 +76,7 @@ impl Port {
             powered: false,
             pkeys: vec![PKey(0); pkeys.into()],
             guids: Vec::new(),
+            virtual_guids: Vec::new(),
             sl_to_vl: Vec::new(),
             vl_arbitration: [[0; _]; 2],
             counters: Counters::default(),
@@ -149,7 +152,7 @@ impl Port {
     pub fn has_gid(&self, gid: Gid) -> bool {
         [self.info.get(PortInfo::GID_PREFIX), Gid::LINK_LOCAL_PREFIX].contains(&gid.prefix)
             && gid.guid != 0
-            && self.guids.contains(&gid.guid)
+            && (self.guids.contains(&gid.guid) || self.virtual_guids.contains(&gid.guid))
     }
 
     #[inline(always)]

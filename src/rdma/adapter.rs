@@ -6,8 +6,8 @@ use serde_json::Value;
 use super::{
     Arm, AsyncEvent, Card, Completion, Core, CqEntry, DENIED, DcPeer, Denied, Destination, Dump,
     Endpoint, EqEntry, EqId, Keys, Loopback, Member, Memory, OwnWqe, PageFault, Path, QpAttrs,
-    Rendezvous, Ring, SendCursor, SendHead, SendWork, Sender, TagCompletion, Transfer, Uar,
-    Violation, Wqe,
+    QpEvent, Rendezvous, Ring, SendCursor, SendHead, SendWork, Sender, TagCompletion, Transfer,
+    Uar, Violation, Wqe,
 };
 use crate::dma::DmaSpace;
 use crate::hook::ObjectKind;
@@ -35,6 +35,8 @@ pub trait Adapter: Sized {
     type Command: Clone;
 
     const VOCABULARY: &'static Vocabulary;
+    /// Of a large send's data.
+    const LOG_MAX_LSO: u8;
 
     /// The longest message that a responder takes.
     fn log_max_message(&self) -> u8;
@@ -123,6 +125,16 @@ pub trait Adapter: Sized {
     /// Encodes an event, and passes it to [`eq::post`](super::eq::post) for each EQ that is to get it.
     fn raise(core: &mut Core<Self>, event: AsyncEvent);
 
+    /// For a card that tells each function of its own QPs.
+    fn raise_on_qp(core: &mut Core<Self>, qp: &Endpoint<Self>, event: QpEvent) {
+        Self::raise(core, AsyncEvent::Qp(qp.qpn, event));
+    }
+
+    /// The function whose driver waits for a command.
+    fn commander(_command: &Self::Command) -> Function {
+        Function::PF
+    }
+
     /// Sees each event that the hooks have let through, just before it goes into its EQ.
     fn before_event(core: &mut Core<Self>, eq: EqId, eqe: &Self::Eqe);
 
@@ -152,6 +164,12 @@ pub trait Adapter: Sized {
     /// The QP that stands for QP0 or QP1 on a port.
     fn special_qp(&self, number: u8, port: u8) -> Option<Qpn>;
 
+    /// The one that is to get a packet from an InfiniBand cable, on a card whose functions each have their own.
+    #[inline(always)]
+    fn special_qp_for(&self, number: u8, port: u8, _headers: &Headers) -> Option<Qpn> {
+        self.special_qp(number, port)
+    }
+
     /// No QP is there twice for one port.
     fn members(steering: &Self::Steering, mgid: Gid) -> &[Member];
 
@@ -168,7 +186,7 @@ pub trait Adapter: Sized {
         _card: &mut Card<Self>,
         _from: Sender,
         _loopback: Loopback,
-        _packet: &Packet,
+        _packet: &mut Packet,
     ) -> bool {
         false
     }
@@ -182,7 +200,7 @@ pub trait Adapter: Sized {
     }
 
     /// Asks the driver for pages. It answers by [`Qp::resume`](super::Qp::resume).
-    fn raise_page_fault(_core: &mut Core<Self>, _qpn: Qpn, _fault: &PageFault) {}
+    fn raise_page_fault(_core: &mut Core<Self>, _qp: &Endpoint<Self>, _fault: &PageFault) {}
 
     /// Appends what a signature key sends for a range.
     fn read_signed(
@@ -205,11 +223,11 @@ pub trait Adapter: Sized {
     }
 
     /// Whom a DC initiator's WQE is for.
-    fn dc_peer(_wqe: &Wqe) -> Option<DcPeer> {
+    fn dc_peer(_qp: &Endpoint<Self>, _wqe: &Wqe) -> Option<DcPeer> {
         None
     }
 
-    fn on_target_drained(_core: &mut Core<Self>, _qpn: Qpn) {}
+    fn on_target_drained(_core: &mut Core<Self>, _qp: &Endpoint<Self>) {}
 
     fn encode_tagged(
         _core: &Core<Self>,
@@ -234,7 +252,7 @@ pub trait Adapter: Sized {
         None
     }
 
-    fn roce_mtu(&self, _port: u8) -> Mtu {
+    fn roce_mtu(&self, _qp: &Endpoint<Self>) -> Mtu {
         Mtu::MIN
     }
 }
@@ -275,7 +293,7 @@ pub trait Firmware: Adapter {
     fn inject(_core: &mut Core<Self>, _event: Event, _value: Option<u64>) {}
 
     /// A VF's QPs and EQs have been stopped: by its reset, or else because the PF has turned it off.
-    fn on_vf_stopped(_core: &mut Core<Self>, _vf: Function, _is_reset: bool) {}
+    fn on_vf_stopped(_card: &mut Card<Self>, _vf: Function, _is_reset: bool) {}
 
     /// A frame with a bad FCS has come to an Ethernet port.
     fn count_corrupt_frame(&mut self, _port: u8) {}

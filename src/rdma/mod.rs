@@ -23,8 +23,8 @@ mod violation;
 pub use crate::hook::ObjectKind;
 pub(crate) use adapter::{Adapter, Counter, Firmware, Hardware, Route};
 pub(crate) use card::{
-    Board, Card, Core, Datasheet, Departure, Fault, Held, MAX_PORTS, PolledPage, Ports, Sender,
-    dump, inject, ports,
+    Board, Card, Core, Datasheet, Departure, Fault, Held, MAX_PORTS, Plug, PolledPage, Ports,
+    Sender, dump, inject, ports,
 };
 pub use card::{Doorbells, Dump, Link};
 pub(crate) use memory::{Accessor, DENIED, Denied, Hitch, Keys, Memory, Range, Reach, Right};
@@ -35,14 +35,14 @@ pub(crate) use qp::{
 };
 pub(crate) use queues::INDEX_MASK;
 pub(crate) use queues::completion::{
-    Arrival, Completion, CqEntry, Outcome, Received, vendor_syndrome,
+    Arrival, Completion, CqEntry, Outcome, Received, Strides, vendor_syndrome,
 };
 pub(crate) use queues::cq::{self, Arm, Cq, CqAttrs, CqFailure, Moderation};
 pub(crate) use queues::doorbell::{LateDoorbells, Uar};
 pub use queues::eq::QpEvent;
 pub(crate) use queues::eq::{self, AsyncEvent, EqEntry, EqId, EventQueues};
 pub(crate) use queues::ring::{Buffer, Entry, Ring};
-pub(crate) use queues::rq::ReceiveQueue;
+pub(crate) use queues::rq::{ReceiveQueue, Striding};
 pub use queues::segments::{DataSegment, RemoteAddressSegment};
 #[cfg(any(test, feature = "test-driver"))]
 pub use queues::segments::{INVALID_LKEY, SrqNextSegment};
@@ -53,7 +53,7 @@ pub(crate) use schedule::{Schedule, Sleeper, Timer};
 pub(crate) use table::{Numbers, Table, TableError};
 pub(crate) use transport::offload::{Lso, Offloads};
 pub(crate) use transport::{
-    DcPeer, Destination, Loopback, Op, OwnWqe, PageFault, RawFrame, Rendezvous, Scratch,
+    DcPeer, Destination, Loopback, Marks, Op, OwnWqe, PageFault, RawFrame, Rendezvous, Scratch,
     SendCursor, SendWork, Side, TagCompletion, TagEvent, Transfer, cost,
 };
 pub(crate) use violation::Task;

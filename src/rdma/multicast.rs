@@ -5,6 +5,7 @@ use serde::Deserialize;
 use super::{Adapter, Card, Sender, Service, cost};
 use crate::ib::{MULTICAST_QPN, Qpn, VL15};
 use crate::packet::Packet;
+use crate::pci::Function;
 
 /// What the firmware makes of a member's block-multicast-loopback flag (`blck_lb`).
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
@@ -30,8 +31,20 @@ pub struct Member {
 
 impl<A: Adapter> Card<A> {
     /// Gives a multicast packet to each member. It has a `sender` if it loops back from this card.
-    #[inline(never)]
+    #[inline]
     pub fn replicate(&mut self, port: u8, packet: &Packet, sender: Option<Sender>) {
+        self.replicate_within(None, port, packet, sender);
+    }
+
+    /// The same, for the members of one function or of all.
+    #[inline(never)]
+    pub fn replicate_within(
+        &mut self,
+        function: Option<Function>,
+        port: u8,
+        packet: &Packet,
+        sender: Option<Sender>,
+    ) {
         let headers = &packet.headers;
         let Some(grh) = (headers.grh)
             .filter(|_| headers.bth.dest_qp == MULTICAST_QPN && headers.lrh.vl != VL15)
@@ -52,6 +65,7 @@ impl<A: Adapter> Card<A> {
             self.core.schedule.meter.charge(cost(packet));
             if let Some(qp) = self.qps.get_mut(member.qpn)
                 && qp.attrs().service == Service::Ud
+                && function.is_none_or(|function| function == qp.endpoint.owner)
                 && sender.is_none_or(|sender| qp.attrs().hears_multicast_from(sender.interface))
             {
                 qp.receive(&mut self.core, &mut self.scratch, port, packet);

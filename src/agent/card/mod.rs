@@ -2,6 +2,7 @@
 
 mod driver;
 mod probed;
+mod sriov;
 mod watcher;
 
 use std::fs;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use crate::network::Interface;
 use crate::{SETTINGS, list, name, read};
 pub use driver::DRIVER;
+use driver::Driver;
 pub use watcher::Watcher;
 
 /// Holds the `ifindex` of the interface that has the node's address.
@@ -40,23 +42,37 @@ impl Function {
 
     /// The VFs that the driver is to probe in this guest.
     pub fn probed_vfs(&self) -> impl Iterator<Item = Self> {
-        let [num_vfs, probe_vf] = ["num_vfs", "probe_vf"].map(|name| {
-            let text = (SETTINGS.vfs > 0)
-                .then(|| read(format!("/sys/module/mlx4_core/parameters/{name}")));
-            text.flatten().unwrap_or_default()
-        });
-        let vfs = probed::vfs(&num_vfs, &probe_vf, SETTINGS.port).into_iter();
-        vfs.filter(|&(number, _)| number <= SETTINGS.vfs.into())
-            .map(|(number, port)| Self {
-                dir: self.dir.join(format!("virtfn{}", number - 1)),
-                number,
-                port,
-            })
+        let parameter = |name| read(format!("/sys/module/mlx4_core/parameters/{name}"));
+        let is_bound = |number: &u16| self.vf_dir(*number).join("driver").exists();
+        let vfs = match *DRIVER {
+            _ if SETTINGS.vfs == 0 => Vec::new(),
+            Driver::Mlx4 => {
+                let [num_vfs, probe_vf] =
+                    ["num_vfs", "probe_vf"].map(|name| parameter(name).unwrap_or_default());
+                probed::vfs(&num_vfs, &probe_vf, SETTINGS.port)
+            }
+            // A test may have turned them off.
+            Driver::Mlx5 => (1..=SETTINGS.kept_vfs.into())
+                .filter(is_bound)
+                .map(|number| (number, Some(1)))
+                .collect(),
+        };
+        (vfs.into_iter()
+            .filter(|&(number, _)| number <= SETTINGS.vfs.into()))
+        .map(|(number, port)| Self {
+            dir: self.vf_dir(number),
+            number,
+            port,
+        })
+    }
+
+    fn vf_dir(&self, number: u16) -> PathBuf {
+        self.dir.join(format!("virtfn{}", number - 1))
     }
 
     /// Whether it exists, and mlx4_core has yet to finish with it.
     pub fn is_being_probed(&self) -> bool {
-        self.dir.exists() && !self.dir.join("mlx4_port1").exists()
+        *DRIVER == Driver::Mlx4 && self.dir.exists() && !self.dir.join("mlx4_port1").exists()
     }
 
     pub fn rdma_device(&self) -> Option<PathBuf> {
@@ -69,19 +85,27 @@ impl Function {
     }
 
     fn is_ethernet(&self, port: u8) -> bool {
-        read(self.dir.join(format!("mlx4_port{port}"))).is_some_and(|kind| kind.contains("eth"))
+        const ARPHRD_ETHER: &str = "1";
+        match *DRIVER {
+            Driver::Mlx4 => read(self.dir.join(format!("mlx4_port{port}")))
+                .is_some_and(|kind| kind.contains("eth")),
+            Driver::Mlx5 => (self.interface().and_then(|dir| read(dir.join("type"))))
+                .is_some_and(|kind| kind == ARPHRD_ETHER),
+        }
     }
 
     pub fn has_ethernet(&self) -> bool {
         self.is_ethernet(1) || self.is_ethernet(2)
     }
 
-    /// The directory of the interface of the node's port. VLANs and partitions link to another.
+    /// The directory of the interface of the node's port. VLANs and partitions link to another,
+    /// and a VF's representor has a name like `pf0vf1` for its port.
     fn interface(&self) -> Option<PathBuf> {
         let port = Some((self.port? - 1).to_string());
         let is_meant = |dir: &PathBuf| {
             read(dir.join("dev_port")) == port
                 && read(dir.join("ifindex")) == read(dir.join("iflink"))
+                && !read(dir.join("phys_port_name")).is_some_and(|name| name.contains("vf"))
         };
         list(self.dir.join("net")).into_iter().find(is_meant)
     }

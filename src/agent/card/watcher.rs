@@ -1,5 +1,5 @@
 //! Does what udev and systemd would each time the card appears: names it, runs OpenSM on it, loads
-//! mlx4_en for it, and gives the cabled port's interface its address.
+//! mlx4_en for it or turns its VFs on, and gives the cabled port's interface its address.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -8,7 +8,7 @@ use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use super::driver::{DRIVER, Driver};
-use super::{Function, give_address, wait_until};
+use super::{Function, give_address, sriov, wait_until};
 use crate::environment::helper;
 use crate::network::Interface;
 use crate::{SETTINGS, list, name, processes, read};
@@ -19,6 +19,8 @@ pub struct Watcher {
     device: Option<u64>,
     opensm: Option<Child>,
     had_ethernet: bool,
+    /// The inode of the link to its driver, which is new after each probe.
+    binding: Option<u64>,
     /// Each is set up once, so that a test can take it down or give it another address.
     handled: Vec<Interface>,
 }
@@ -50,7 +52,7 @@ impl Watcher {
         self.follow_device(own.as_ref());
         let had_ethernet = self.had_ethernet;
         self.had_ethernet = own.as_ref().is_some_and(Function::has_ethernet);
-        if self.had_ethernet && !had_ethernet && SETTINGS.load_driver {
+        if self.had_ethernet && !had_ethernet && SETTINGS.load_driver && *DRIVER == Driver::Mlx4 {
             _ = helper("modprobe").arg("mlx4_en").status();
         }
         let Some(own) = own else { return };
@@ -58,6 +60,7 @@ impl Watcher {
         if let Some(dir) = own.interface()
             && let Some(interface) = self.if_new(&dir)
         {
+            self.provide_vfs(&own, &dir);
             _ = give_address(&dir, interface);
         }
         // An Ethernet port is active only while its interface is up.
@@ -65,6 +68,21 @@ impl Watcher {
             if let Some(interface) = vf.interface().and_then(|dir| self.if_new(&dir)) {
                 _ = interface.raise();
             }
+        }
+    }
+
+    /// Once for each probe, so that a test can turn them off again.
+    fn provide_vfs(&mut self, own: &Function, interface: &Path) {
+        let binding = own
+            .dir
+            .join("driver")
+            .symlink_metadata()
+            .map(|link| link.ino())
+            .ok();
+        let is_new = std::mem::replace(&mut self.binding, binding) != binding;
+        if is_new && *DRIVER == Driver::Mlx5 && SETTINGS.vfs > 0 {
+            // The driver has logged why. `--scenario` may have asked for just this.
+            _ = sriov::provide_vfs(own, interface);
         }
     }
 

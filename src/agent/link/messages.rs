@@ -23,6 +23,8 @@ wire! {
         /// The port that the node waits for, and puts its address on.
         pub port: u8,
         pub vfs: u8,
+        /// How many of them, from the first on, no other guest has.
+        pub kept_vfs: u8,
         pub load_driver: bool,
         pub waits_for_port: bool,
         pub runs_opensm: bool,

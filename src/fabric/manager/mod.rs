@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 
 use crate::ib::attributes::{Notice, SmInfo, trap};
 use crate::ib::mad::{Class, Mad, Method, Status, smp};
-use crate::ib::{Headers, Lid, Lrh, PKey};
+use crate::ib::{Grh, Headers, Lid, Lrh, PKey};
 use crate::layout::Layout;
 use crate::packet::Packet;
 pub(super) use discover::CardPort;
@@ -33,6 +33,8 @@ const SM_LID: Lid = Lid(1);
 /// The highest, so that an OpenSM that a guest starts stands by.
 const PRIORITY: u8 = 15;
 const MASTER: u8 = 3;
+/// `IB_SA_WELL_KNOWN_GUID`.
+const SA_WELL_KNOWN_GUID: u64 = 1 << 57 | 2;
 /// As OpenSM's: about a second, for packet lifetimes and response times.
 const TIMEOUT: u8 = 18;
 
@@ -96,6 +98,13 @@ impl SubnetManager {
             self.sweep_later(now);
         }
         is_due
+    }
+
+    /// Each GUID of a virtual port, with that of its physical port. The attributes by which a real SM
+    /// finds these are not public. A guest cannot claim what is some port's own.
+    pub fn set_virtual_ports(&mut self, ports: impl Iterator<Item = (u64, u64)>) {
+        let unclaimed = ports.filter(|&(guid, _)| self.subnet.with_guid(guid).is_none());
+        self.registry.aliases.set_virtual_ports(unclaimed);
     }
 
     /// Takes the MADs that have come, and returns those to send.
@@ -188,7 +197,13 @@ fn reply(request: &Headers, mad: &Mad) -> Packet {
         slid: SM_LID,
         ..request.lrh
     };
-    Packet::management(lrh, request.deth.src_qp, PKey::DEFAULT, mad)
+    let mut packet = Packet::management(lrh, request.deth.src_qp, PKey::DEFAULT, mad);
+    // A virtual port asks like this, and only its GID tells it from the physical one.
+    let asked = request
+        .grh
+        .filter(|grh| grh.dgid().guid == SA_WELL_KNOWN_GUID);
+    packet.headers.grh = asked.map(|grh| Grh::new(grh.dgid(), grh.sgid(), 0, 1));
+    packet
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use crate::lab::names;
 use crate::layout::Meaning;
 
 /// There are several of these for each message, and they say little that the rest does not.
-const UNUSUAL_KINDS: [&str; 2] = ["interrupt", "packet"];
+const UNUSUAL_KINDS: [&str; 3] = ["interrupt", "packet", "flow"];
 
 const VERDICTS: [&str; 8] = [
     "pass",

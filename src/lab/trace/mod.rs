@@ -28,7 +28,7 @@ pub use summary::summary;
 const VERSION: u64 = 1;
 const HEADER_KEY: &str = "hcasim_trace";
 const VIOLATION: &str = "violation";
-const KINDS: [(&str, Kind); 9] = [
+const KINDS: [(&str, Kind); 10] = [
     named(Kind::Command),
     named(Kind::Reply),
     named(Kind::Wqe),
@@ -38,6 +38,7 @@ const KINDS: [(&str, Kind); 9] = [
     named(Kind::Mad),
     named(Kind::Packet),
     named(Kind::Retry),
+    named(Kind::Flow),
 ];
 /// The kinds of record that no hook sees.
 const OWN_KINDS: [&str; 7] = [

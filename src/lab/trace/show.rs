@@ -11,8 +11,9 @@ use super::{Filter, ReadError, Record, read};
 /// A key is shown again for each entry of its list.
 const LONGEST_KEY: usize = 64;
 /// The first of these that a record has says what it is, and stands without its key.
-const TITLES: [&str; 8] = [
+const TITLES: [&str; 9] = [
     "command",
+    "flow",
     "retry",
     "wqe",
     "completion",

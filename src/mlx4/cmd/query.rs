@@ -2,8 +2,8 @@
 
 use super::Outcome;
 use super::mailbox::{outbox, port_number};
-use crate::ib::Mtu;
 use crate::ib::attributes::{PortInfo, PortState};
+use crate::ib::{Mac, Mtu};
 use crate::layout::Layout;
 use crate::mlx4::abi::{
     DevCap, Hcr, InitHca, Opcode, PortGuid, QueryAdapter, QueryFw, QueryPort, Status,
@@ -71,7 +71,7 @@ pub fn query_port(card: &mut Card, command: &Hcr) -> Outcome {
         .with(QueryPort::ETH_SPEED, eth::cable::SPEED)
         .with(
             QueryPort::MAC,
-            eth::permanent_mac(card.core.board.identity.port_guid(number)),
+            Mac::of_guid(card.core.board.identity.port_guid(number)),
         )
         .with(QueryPort::IB_MTU, Mtu::MAX.code())
         .with(

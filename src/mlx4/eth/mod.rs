@@ -2,7 +2,6 @@
 
 pub mod cable;
 pub mod dispatch;
-mod frame;
 pub mod raw;
 mod roce;
 mod rss;
@@ -16,14 +15,13 @@ use serde_json::{Value, json};
 use super::abi::{MacEntry, RoceAddress, RqpCalc, VlanEntry};
 use crate::ib::Mac;
 use crate::layout::Layout;
-use crate::packet::Packet;
+pub use crate::packet::Frame;
+use crate::packet::{FCS_BYTES, Packet};
 use crate::rdma::MAX_PORTS;
-pub use frame::Frame;
 pub use stats::Statistics;
 
 /// The largest MTU that an interface may have.
 pub const MAX_MTU: u16 = 9600;
-pub const FCS_BYTES: u32 = 4;
 /// With two VLAN tags and the FCS, as `MLX4_EN_EFF_MTU` allows.
 pub const MAX_FRAME: u32 = MAX_MTU as u32 + 14 + 8 + FCS_BYTES;
 /// Of both the MAC table and the VLAN table.
@@ -81,7 +79,7 @@ impl EthPort {
 
     #[inline]
     fn fits(&self, packet: &Packet) -> bool {
-        packet.headers.route_bytes() + packet.largest_payload() + FCS_BYTES <= self.longest_frame
+        packet.longest_frame() <= self.longest_frame
     }
 
     pub fn dump(&self, port: u8, has_carrier: bool) -> Value {
@@ -116,10 +114,4 @@ impl IndexMut<u8> for EthPorts {
     fn index_mut(&mut self, port: u8) -> &mut EthPort {
         &mut self.0[usize::from(port - 1)]
     }
-}
-
-/// The address that a port is made with: the ends of its GUID, as on a real card.
-pub fn permanent_mac(guid: u64) -> Mac {
-    let [a, b, c, _, _, d, e, f] = guid.to_be_bytes();
-    Mac([a & !1, b, c, d, e, f])
 }

@@ -1,16 +1,12 @@
 //! Raw Ethernet QPs, whose WQEs hold whole frames: mlx4_en's rings, and raw packet QPs.
 
 use super::{Frame, MAX_FRAME, rss};
-use crate::ib::{Eth, Headers, Protocol, Qpn, Syndrome};
+use crate::ib::{Qpn, Syndrome};
 use crate::layout::Layout;
 use crate::mlx4::abi::{ControlSegment, QpContext};
 use crate::mlx4::{Core, Endpoint, Mlx4};
 use crate::packet::Packet;
-use crate::packet::ip::{Ip, be16};
-use crate::rdma::{Loopback, QpTable, RawFrame, Scratch, SendWork, Sender, Service, cost};
-
-/// Without the FCS.
-const SHORTEST_FRAME: u32 = 60;
+use crate::rdma::{Loopback, Marks, QpTable, RawFrame, Scratch, SendWork, Sender, Service, cost};
 
 /// Makes a frame, or frame `number` of a large send.
 #[inline(never)]
@@ -25,26 +21,10 @@ pub fn build_frame(
     use ControlSegment as C;
     let payload = &mut packet.payload;
     let edits = work.gather_packet(core, &qp.accessor(), number, MAX_FRAME, payload)?;
-    // Frames are steered by their IP headers, so the guest must not change those on the way.
-    let head = payload.own_first(18 + Ip::HEAD);
-    let (mut eth, _) = Eth::parse(head).ok_or(Syndrome::LocalLength)?;
-    let mut header_bytes = eth.header_bytes() as usize;
-    if control.get(C::INSERT_VLAN) {
-        // A tag that is in the frame already becomes the inner one.
-        (eth.vlan, eth.protocol) = (Some(control.get(C::VLAN)), Protocol::Other(be16(head, 12)));
-        header_bytes = 14;
-    }
-    let ether_type = be16(head, header_bytes - 2);
-    head.drain(..header_bytes);
-    edits.apply(payload, |payload| Ip::parse(payload, ether_type, 0));
-    let shortest = SHORTEST_FRAME - eth.header_bytes();
-    if payload.len() < shortest {
-        payload.make_owned().resize(shortest as usize, 0);
-    }
-    packet.headers = Headers {
-        eth: Some(eth),
-        ..Headers::default()
-    };
+    edits.make_frame(
+        control.get(C::INSERT_VLAN).then(|| control.get(C::VLAN)),
+        packet,
+    )?;
     Ok(
         match (control.get(C::DMAC_HIGH), control.get(C::IMMEDIATE)) {
             _ if control.get(C::FORCE_LOOPBACK) => Loopback::Forced,
@@ -77,13 +57,15 @@ pub(super) fn give(
         && sender.is_none_or(|sender| qp.attrs().hears_multicast_from(sender.interface))
         && core.adapter.eth[port].lets_in(&qp.endpoint.card.path(), &frame.eth)
     {
-        let (context, mut header) = (&qp.endpoint.card.context, [0; _]);
+        let context = &qp.endpoint.card.context;
         let raw = RawFrame {
-            header: frame.header(context.get(QpContext::KEEP_VLAN), &mut header),
-            packet: frame.packet,
-            fcs: context.get(QpContext::KEEP_FCS).then(|| frame.fcs()),
-            hash,
-            ip: frame.ip.as_ref(),
+            frame,
+            keeps_tag: context.get(QpContext::KEEP_VLAN),
+            keeps_fcs: context.get(QpContext::KEEP_FCS),
+            marks: Marks {
+                hash,
+                ..Marks::default()
+            },
         };
         if !qp.receive_frame(core, scratch, &raw) {
             core.adapter.eth[port].statistics.no_buffer += 1;

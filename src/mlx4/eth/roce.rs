@@ -12,9 +12,8 @@ use crate::rdma::Destination;
 /// RoCE v2 takes its source ports from the dynamic range.
 const DYNAMIC_PORTS: u16 = 0xc000;
 const PRIORITY_SHIFT: u16 = 13;
-/// What the longest frame keeps free of payload: RoCE's headers as `iboe_get_mtu` counts
-/// them, and the Ethernet header, two tags and the FCS.
-const OVERHEAD: u32 = 96 + 26;
+/// The Ethernet header, two tags and the FCS.
+const OVERHEAD: u32 = 26;
 
 impl EthPort {
     /// A vacant entry is all zeros.
@@ -30,10 +29,7 @@ impl EthPort {
 
     /// The port's active MTU, as the driver reckons it.
     pub fn roce_mtu(&self) -> Mtu {
-        let all = (Mtu::MIN.code()..=Mtu::MAX.code()).filter_map(Mtu::from_code);
-        all.take_while(|mtu| mtu.bytes() + OVERHEAD <= self.longest_frame)
-            .last()
-            .unwrap_or(Mtu::MIN)
+        Mtu::of_roce(self.longest_frame, OVERHEAD)
     }
 
     /// Whether a packet is for the card's transport. If not, it is a frame like any other,
@@ -81,7 +77,7 @@ impl EthPort {
         // Folded as `mlx4_qp_roce_entropy` does for connected QPs.
         let [_, top, high, low] = (qp.qpn.0 ^ to.qpn.0).to_be_bytes();
         Eth {
-            dmac: to.dmac,
+            dmac: to.address.dmac,
             smac: (self.mac(qp.card.path().get(QpPath::PATH_BITS))).unwrap_or_default(),
             vlan: to.vlan,
             protocol: protocol(

@@ -4,6 +4,7 @@ use crate::ib::Qpn;
 use crate::layout::Layout;
 use crate::mlx4::abi::RssContext;
 use crate::packet::ip::{Ip, TCP, UDP};
+use crate::packet::rss;
 
 use RssContext as R;
 
@@ -30,21 +31,9 @@ fn hash(context: &RssContext, ip: &Ip) -> Option<u32> {
         _ if addresses => &[],
         _ => return None,
     };
-    let input = ip.addresses().iter().chain(ports);
+    let input = [ip.addresses(), ports];
     Some(match context.get(R::TOEPLITZ) {
-        true => toeplitz(&context.0[R::KEY..], input),
-        // The real card's function is not public.
-        false => input.fold(0, |hash, &byte| hash ^ byte).into(),
+        true => rss::toeplitz(&context.part(R::KEY), input),
+        false => rss::xor(input).into(),
     })
-}
-
-/// Each bit that is set adds in the 32 bits of the key that start at its place.
-fn toeplitz<'a>(key: &[u8], input: impl Iterator<Item = &'a u8>) -> u32 {
-    let mut hash = 0;
-    for (byte, &[a, b, c, d, e]) in input.zip(key.windows(5).filter_map(<[u8]>::first_chunk)) {
-        for bit in (0..8).filter(|bit| byte & 0x80 >> bit != 0) {
-            hash ^= u32::from_be_bytes([a, b, c, d]) << bit | u32::from(e) >> (8 - bit);
-        }
-    }
-    hash
 }

@@ -112,6 +112,8 @@ pub fn decode_path(path: &QpPath) -> Path {
                 prefix: path.get(P::DGID_PREFIX),
                 guid: path.get(P::DGID_GUID),
             },
+            dmac: path.get(P::DMAC),
+            udp_port: 0,
         },
     }
 }

@@ -122,12 +122,12 @@ fn success(
             }
             cqe
         }
-        Arrival::Frame { hash, ip } => {
+        Arrival::Frame(raw, _) => {
             let vlan = headers.eth.and_then(|eth| eth.vlan);
-            let mut cqe = with((cqe_opcode::SEND, hash))
+            let mut cqe = with((cqe_opcode::SEND, raw.marks.hash))
                 .with(Cqe::TAGGED, vlan.is_some())
                 .with(Cqe::VLAN, vlan.unwrap_or(0));
-            if let Some(ip) = ip {
+            if let Some(ip) = &raw.frame.ip {
                 verify_checksums(&packet.payload, ip, &mut cqe);
             }
             cqe

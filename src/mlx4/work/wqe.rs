@@ -107,6 +107,8 @@ fn destination(
                 prefix: av.get(A::DGID_PREFIX),
                 guid: av.get(A::DGID_GUID),
             },
+            dmac: av.get(A::DMAC),
+            udp_port: 0,
         },
         qpn: Qpn(av.get(A::DEST_QP)),
         qkey: av.get(A::QKEY),
@@ -114,7 +116,6 @@ fn destination(
         loopback: Loopback::forced_if(
             av.get(A::FORCE_LOOPBACK) || control.get(ControlSegment::FORCE_LOOPBACK),
         ),
-        dmac: av.get(A::DMAC),
         vlan: is_tagged.then(|| av.get(A::VLAN)),
     }
 }

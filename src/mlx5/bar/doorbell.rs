@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{LOG_UARS, UARS};
+use super::{LOG_UARS, uars};
 use crate::ib::{Cqn, Qpn};
 use crate::mlx5::events::eq_id;
 use crate::mlx5::ifc::uar;
@@ -15,7 +15,7 @@ pub const WORDS: &[u16] = &[0x24, 0x804, 0x904, 0xa04, 0xb04, 0xc04, 0xd04, 0xe0
 
 pub struct Doorbells {
     /// The first word of a CQ doorbell, by page. A 32-bit guest writes the two apart, under a lock.
-    first_words: FxHashMap<u32, u32>,
+    first_words: FxHashMap<Uar, u32>,
     late: LateDoorbells,
 }
 
@@ -29,18 +29,13 @@ impl Default for Doorbells {
 }
 
 impl Doorbells {
-    pub fn note_made(&mut self, page: u32, is_kernels: Option<bool>) {
-        self.late.note_made(uar_of(page), is_kernels);
+    pub fn note_made(&mut self, uar: Uar, is_kernels: Option<bool>) {
+        self.late.note_made(uar, is_kernels);
     }
 
-    pub fn note_freed(&mut self, page: u32, kind: ObjectKind, number: u32) {
-        self.late.note_freed(uar_of(page), kind, number);
+    pub fn note_freed(&mut self, uar: Uar, kind: ObjectKind, number: u32) {
+        self.late.note_freed(uar, kind, number);
     }
-}
-
-fn uar_of(page: u32) -> Uar {
-    let function = Function::PF;
-    Uar { function, page }
 }
 
 pub fn arm_of(request: u32) -> Arm {
@@ -50,14 +45,18 @@ pub fn arm_of(request: u32) -> Arm {
     }
 }
 
-pub fn pollable_uar(core: &Core, offset: u64) -> Option<Uar> {
+pub fn pollable_uar(core: &Core, function: Function, offset: u64) -> Option<Uar> {
     let page = u32::try_from(offset / uar::SIZE).ok()?;
-    (UARS.contains(&page) && !core.adapter.routes.has_eq_on(page)).then(|| uar_of(page))
+    let has_eq = core.adapter.vhcas[function].routes.has_eq_on(page);
+    (uars(function).contains(&page) && !has_eq).then_some(Uar { function, page })
 }
 
-pub fn write(card: &mut Card, offset: u64, word: u32) {
+pub fn write(card: &mut Card, function: Function, offset: u64, word: u32) {
     let page = offset / uar::SIZE;
-    let uar = uar_of(u32::try_from(page).unwrap_or(u32::MAX));
+    let uar = Uar {
+        function,
+        page: u32::try_from(page).unwrap_or(u32::MAX),
+    };
     let outer = card.core.board.violations.begin(Task::Doorbell { page });
     if let Err(violation) = ring(card, uar, offset % uar::SIZE, word)
         && !card.core.adapter.doorbells.late.excuses(uar, violation)
@@ -81,21 +80,25 @@ fn ring(card: &mut Card, uar: Uar, register: u64, word: u32) -> Result<(), Viola
             uar.may_ring(ObjectKind::Qp, qpn, qp.endpoint.uar())?;
             qp.ring_doorbell(core);
         }
-        uar::CQ_ARM => drop(core.adapter.doorbells.first_words.insert(uar.page, word)),
+        uar::CQ_ARM => drop(core.adapter.doorbells.first_words.insert(uar, word)),
         uar::CQ_NUMBER => {
-            if let Some(first) = core.adapter.doorbells.first_words.remove(&uar.page) {
+            if let Some(first) = core.adapter.doorbells.first_words.remove(&uar) {
                 cq::arm(core, uar, Cqn(word & INDEX_MASK), first)?;
             }
         }
         uar::EQ_ARM | uar::EQ_UPDATE => {
             let [eqn, ..] = word.to_be_bytes();
-            let owner = core
-                .adapter
+            let page = core.adapter.vhcas[uar.function]
                 .routes
                 .uar_of(eqn)
                 .ok_or(unknown(ObjectKind::Eq, eqn.into()))?;
-            uar.may_ring(ObjectKind::Eq, eqn.into(), uar_of(owner))?;
-            eq::doorbell(core, eq_id(eqn), word & INDEX_MASK, register == uar::EQ_ARM)?;
+            uar.may_ring(ObjectKind::Eq, eqn.into(), Uar { page, ..uar })?;
+            eq::doorbell(
+                core,
+                eq_id(uar.function, eqn),
+                word & INDEX_MASK,
+                register == uar::EQ_ARM,
+            )?;
         }
         _ => {}
     }

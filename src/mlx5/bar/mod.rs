@@ -7,13 +7,11 @@ pub use doorbell::Doorbells;
 use std::ops::Range;
 
 use super::ifc::{init_seg, uar};
-use super::{Card, cmd, health, memic};
-use crate::pci::{Bar, Geometry};
-use crate::rdma::Firmware;
+use super::{Card, cmd, health, memic, vhca};
+use crate::pci::{Bar, Function, Geometry};
 
 pub const LOG_UARS: u8 = 13;
-/// The pages below hold the registers and the MSI-X tables, and those above the device memory.
-pub const UARS: Range<u32> = 4..31 << 8;
+pub const LOG_VF_UARS: u8 = 10;
 
 const BAR0: Bar = Bar {
     index: 0,
@@ -24,7 +22,10 @@ const BAR0: Bar = Bar {
 
 pub const GEOMETRY: Geometry = Geometry {
     bars: &[BAR0],
-    vf_bar: BAR0,
+    vf_bar: Bar {
+        size: uar::SIZE << LOG_VF_UARS,
+        ..BAR0
+    },
     msix_table: 0x2000,
     msix_pending: 0x3000,
     lanes: 16,
@@ -38,20 +39,29 @@ const STATE_SHIFT: u32 = 8;
 /// The unit of a timeout. Source: `tout_convert_iseg_to_ms`.
 const IN_SECONDS: u32 = 1 << 29;
 
-pub fn read(card: &Card, offset: u64, data: &mut [u8]) {
-    if memic::WINDOW.contains(&offset) {
+/// The pages below hold the registers and the MSI-X tables, and those above the PF's device memory.
+pub fn uars(function: Function) -> Range<u32> {
+    match function {
+        Function::PF => 4..31 << 8,
+        _ => 4..1 << LOG_VF_UARS,
+    }
+}
+
+pub fn read(card: &Card, function: Function, offset: u64, data: &mut [u8]) {
+    if function == Function::PF && memic::WINDOW.contains(&offset) {
         return card.core.adapter.memic.read(offset, data);
     }
     for (step, byte) in (0..).zip(data) {
         let at = offset.wrapping_add(step);
-        *byte = register(card, at & !3).to_be_bytes()[(at % 4) as usize];
+        *byte = register(card, function, at & !3).to_be_bytes()[(at % 4) as usize];
     }
 }
 
 /// Zero also means that the firmware has finished initialising.
-fn register(card: &Card, offset: u64) -> u32 {
+fn register(card: &Card, function: Function, offset: u64) -> u32 {
     let core = &card.core;
-    let queue = &core.adapter.queue;
+    let vhca = &core.adapter.vhcas[function];
+    let queue = &vhca.queue;
     let [major, minor, subminor] = core.board.datasheet.firmware.version.map(u32::from);
     let low = |value: u64| (value & 0xffff_ffff) as u32;
     let timeout = u32::from(core.adapter.capabilities.cmd_exec_to());
@@ -60,17 +70,19 @@ fn register(card: &Card, offset: u64) -> u32 {
         init_seg::CMDIF_REV_FW_SUB => INTERFACE_REVISION << 16 | subminor,
         init_seg::CMDQ_ADDR_H => queue.high_word(),
         init_seg::CMDQ_ADDR_L_SZ => {
-            let is_dead = card.fault().is_some() || core.adapter.life.is_shut_off();
+            // A VF's driver learns from this that the PF has reset the card.
+            let is_reset = function != Function::PF && !queue.is_started();
+            let is_dead = card.fault().is_some() || vhca.life.is_shut_off() || is_reset;
             queue.low_word() | (DISABLED * u32::from(is_dead)) << STATE_SHIFT
         }
         // The driver takes the first only if there is the second.
         init_seg::CMD_EXEC_TO | init_seg::CMD_Q_INIT_TO if timeout > 0 => IN_SECONDS | timeout,
         init_seg::INTERNAL_TIMER_H => low(core.clock() >> 32),
         init_seg::INTERNAL_TIMER_L => low(core.clock()),
-        init_seg::HEALTH_COUNTER => core.adapter.health.counter(core.schedule.now),
+        init_seg::HEALTH_COUNTER => vhca.health.counter(core.schedule.now),
         _ => {
             let index = offset.wrapping_sub(init_seg::HEALTH) / 4;
-            let health = health::buffer(card);
+            let health = health::buffer(card, function);
             let word = usize::try_from(index)
                 .ok()
                 .and_then(|index| health.0.as_chunks().0.get(index));
@@ -79,21 +91,24 @@ fn register(card: &Card, offset: u64) -> u32 {
     }
 }
 
-pub fn write(card: &mut Card, offset: u64, data: &[u8]) {
-    if memic::WINDOW.contains(&offset) {
+pub fn write(card: &mut Card, function: Function, offset: u64, data: &[u8]) {
+    if function == Function::PF && memic::WINDOW.contains(&offset) {
         return card.core.adapter.memic.write(offset, data);
     }
     if !offset.is_multiple_of(4) || offset >= BAR0.size {
         return;
     }
     for (at, &word) in (offset..BAR0.size).step_by(4).zip(data.as_chunks().0) {
-        let word = u32::from_be_bytes(word);
+        let (word, vhca) = (
+            u32::from_be_bytes(word),
+            &mut card.core.adapter.vhcas[function],
+        );
         match at {
-            init_seg::CMDQ_ADDR_H => card.core.adapter.queue.set_high_word(word),
-            init_seg::CMDQ_ADDR_L_SZ => start_or_stop(card, word),
-            init_seg::CMD_DBELL => cmd::ring(card, word),
-            _ if at / uar::SIZE >= UARS.start.into() && card.core.adapter.life.is_open() => {
-                doorbell::write(card, at, word);
+            init_seg::CMDQ_ADDR_H => vhca.queue.set_high_word(word),
+            init_seg::CMDQ_ADDR_L_SZ => start_or_stop(card, function, word),
+            init_seg::CMD_DBELL => cmd::ring(card, function, word),
+            _ if at / uar::SIZE >= uars(function).start.into() && vhca.life.is_open() => {
+                doorbell::write(card, function, at, word);
             }
             _ => {}
         }
@@ -102,14 +117,13 @@ pub fn write(card: &mut Card, offset: u64, data: &[u8]) {
 
 /// A driver resets nothing at its probe, nor when it recovers dead firmware. It only gives the queue's
 /// address, so that is when the card forgets the last driver. A fast teardown ends here too.
-fn start_or_stop(card: &mut Card, word: u32) {
-    let mut fresh = card.core.adapter.after_reset();
-    fresh
-        .queue
-        .set_high_word(card.core.adapter.queue.high_word());
-    match word >> STATE_SHIFT & 7 {
-        0 => fresh.queue.start(word),
-        _ => fresh.life.shut_off(),
-    }
-    card.restart(fresh);
+fn start_or_stop(card: &mut Card, function: Function, word: u32) {
+    let high_word = card.core.adapter.vhcas[function].queue.high_word();
+    vhca::restart(card, function, |fresh| {
+        fresh.queue.set_high_word(high_word);
+        match word >> STATE_SHIFT & 7 {
+            0 => fresh.queue.start(word),
+            _ => fresh.life.shut_off(),
+        }
+    });
 }

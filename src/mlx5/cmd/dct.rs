@@ -8,6 +8,7 @@ use crate::layout::Layout;
 use crate::mlx5::buffer::QueueBuffer;
 use crate::mlx5::ifc::{Ads, DctBox, DctNumber, Dctc, Qpc, ReceiveType, ServiceType, Status};
 use crate::mlx5::qp::{self, QpContext};
+use crate::mlx5::vhca::own_cq;
 use crate::mlx5::{Capabilities, Card, Mlx5};
 use crate::rdma::{Qp, QpTable};
 
@@ -20,6 +21,8 @@ fn as_qp(given: &Dctc, capabilities: &Capabilities) -> Result<Qpc, Status> {
     let path = Ads::default()
         .with(Ads::VHCA_PORT_NUM, given.get(D::PORT))
         .with(Ads::PKEY_INDEX, given.get(D::PKEY_INDEX))
+        .with(Ads::SRC_ADDR_INDEX, given.get(D::MY_ADDR_INDEX))
+        .with(Ads::ETH_PRIO, given.get(D::ETH_PRIO))
         .with(Ads::HOP_LIMIT, given.get(D::HOP_LIMIT))
         .with(Ads::TCLASS, given.get(D::TCLASS))
         .with(Ads::FLOW_LABEL, given.get(D::FLOW_LABEL));
@@ -55,18 +58,19 @@ fn as_qp(given: &Dctc, capabilities: &Capabilities) -> Result<Qpc, Status> {
 
 pub fn create(card: &mut Card, input: &Input) -> Outcome {
     let (given, core): (Dctc, _) = (input.nested(DctBox::DCT_CONTEXT_ENTRY)?, &mut card.core);
-    let (mut context, objects) = (
-        as_qp(&given, &core.adapter.capabilities)?,
-        &core.adapter.objects,
-    );
+    let mut context = as_qp(&given, &core.adapter.capabilities)?;
+    own_cq(core, input.function(), Cqn(given.get(D::CQN)))?;
+    let objects = &core.adapter.vhcas[input.function()].objects;
     users::check_own_qp(&objects.users, input.uid(), &context)?;
     objects.pds.require(given.get(D::PD))?;
-    core.cqs.named(Cqn(given.get(D::CQN)))?;
-    let buffer = QueueBuffer::empty(objects, BYTES)?;
-    let has_tags = join_srq(core, &mut context)?;
+    let buffer = QueueBuffer::empty(input, objects, BYTES)?;
+    let has_tags = join_srq(core, input, &mut context)?;
     let qpn = pick_number(card)?;
-    card.qps
-        .insert(QpContext::new(qpn, context, buffer, has_tags).into_target(given))?;
+    card.qps.insert(
+        QpContext::new(qpn, context, buffer, card.core.adapter.link)
+            .with_tags(has_tags)
+            .into_target(given),
+    )?;
     Ok(Output::of(
         &DctNumber::default().with(DctNumber::DCTN, qpn.0),
     ))
@@ -74,7 +78,7 @@ pub fn create(card: &mut Card, input: &Input) -> Outcome {
 
 fn named<'a>(qps: &'a mut QpTable<Mlx5>, input: &Input) -> Result<&'a mut Qp<Mlx5>, Status> {
     let qp = qps.get_mut(Qpn(input.record::<DctNumber>()?.get(DctNumber::DCTN)));
-    qp.filter(|qp| qp.target().is_some())
+    qp.filter(|qp| qp.target().is_some() && qp.endpoint.owner == input.function())
         .ok_or(Status::BadResource)
 }
 
@@ -105,6 +109,6 @@ pub fn destroy(card: &mut Card, input: &Input) -> Outcome {
     }
     let qpn = qp.endpoint.qpn;
     card.qps.remove(&mut card.core, qpn);
-    card.steering.detach_everywhere(qpn);
+    card.steering.groups.detach_everywhere(qpn);
     DONE
 }

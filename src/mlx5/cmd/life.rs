@@ -5,13 +5,15 @@ use super::pages::{self, FirmwarePages};
 use super::{DONE, Input, Outcome, checker};
 use crate::layout::Layout;
 use crate::mlx5::ifc::{
-    AdapterParameters, AtomicCaps, FunctionIn, HcaCap, HcaCapBox, Issi, Opcode, QueryAdapterOut,
-    QueryIssiOut, Status, TeardownHcaIn, cap_type,
+    AdapterParameters, AtomicCaps, FunctionIn, HcaCap, HcaCapBox, Issi, KERNEL_UID, Opcode,
+    QueryAdapterOut, QueryIssiOut, Status, TeardownHcaIn, cap_type,
 };
 use crate::mlx5::memic::DeviceMemory;
+use crate::mlx5::nic::Steering;
 use crate::mlx5::objects::Numbers;
-use crate::mlx5::{Capabilities, Card, Core, Mlx5};
-use crate::rdma::{EventQueues, Firmware, QpTable, Table};
+use crate::mlx5::{Capabilities, Card, Core, Mlx5, PORT, vhca};
+use crate::pci::Function;
+use crate::rdma::{EventQueues, Link, QpTable, Table, ports};
 
 /// The revision of the command set in which a plain SRQ is an RMP. The card has no other.
 const ISSI: u16 = 1;
@@ -59,8 +61,10 @@ impl Life {
     pub(super) fn admit(&self, opcode: Opcode) -> Result<(), Status> {
         use {Opcode as O, Phase as P};
         let phases: &[Phase] = match opcode {
-            O::EnableHca => &[P::Disabled],
-            O::DisableHca | O::SetIssi | O::SetHcaCap | O::InitHca => &[P::Enabled],
+            // These two look again, since they may be about a VF.
+            O::EnableHca => &[P::Disabled, P::Open],
+            O::DisableHca => &[P::Enabled, P::Open],
+            O::SetIssi | O::SetHcaCap | O::InitHca => &[P::Enabled],
             O::QueryIssi
             | O::QueryPages
             | O::ManagePages
@@ -74,7 +78,20 @@ impl Life {
     }
 }
 
-/// The card has no VFs for a command to name.
+/// The function that a command is about. 0 is the sender, and only the PF's driver may name another.
+fn named(core: &Core, input: &Input) -> Result<Function, Status> {
+    match (
+        input.record::<FunctionIn>()?.get(FunctionIn::FUNCTION_ID),
+        input.function(),
+    ) {
+        (0, own) => Ok(own),
+        (number, Function::PF) if input.uid() == KERNEL_UID => {
+            core.adapter.vhcas.find(number).ok_or(Status::BadParam)
+        }
+        _ => Err(Status::BadParam),
+    }
+}
+
 pub(super) fn require_own_function(input: &Input) -> Result<(), Status> {
     match input.record::<FunctionIn>()?.get(FunctionIn::FUNCTION_ID) {
         0 => Ok(()),
@@ -82,22 +99,42 @@ pub(super) fn require_own_function(input: &Input) -> Result<(), Status> {
     }
 }
 
+/// The PF enables each VF, and then the VF enables itself.
 pub fn enable(core: &mut Core, input: &Input) -> Outcome {
-    require_own_function(input)?;
-    core.adapter.life.phase = Phase::Enabled;
+    let (function, own) = (named(core, input)?, input.function());
+    let vport = &mut core.adapter.eswitch.vports[function];
+    let life = &mut core.adapter.vhcas[own].life;
+    match life.phase {
+        Phase::Open if function != own => vport.is_enabled = true,
+        Phase::Disabled if function == own && vport.is_enabled => life.phase = Phase::Enabled,
+        _ => return Err(Status::BadSysState),
+    }
     DONE
 }
 
-pub fn disable(core: &mut Core, input: &Input) -> Outcome {
-    require_own_function(input)?;
-    checker::check_pages_returned(core);
-    core.adapter.life = Life::new(&core.adapter.capabilities);
+pub fn disable(card: &mut Card, input: &Input) -> Outcome {
+    let (function, own) = (named(&card.core, input)?, input.function());
+    let core = &mut card.core;
+    match core.adapter.vhcas[own].life.phase {
+        Phase::Open if function != own => {
+            core.adapter.eswitch.vports[function].is_enabled = false;
+            card.stop_vf(function, true);
+        }
+        Phase::Enabled if function == own => {
+            checker::check_pages_returned(core, own);
+            core.adapter.vhcas[own].life = Life::new(&core.adapter.capabilities);
+        }
+        _ => return Err(Status::BadSysState),
+    }
     DONE
 }
 
-pub fn query_issi(core: &Core) -> Outcome {
+pub fn query_issi(core: &Core, input: &Input) -> Outcome {
     let reply = QueryIssiOut::default()
-        .with(QueryIssiOut::CURRENT_ISSI, core.adapter.life.issi)
+        .with(
+            QueryIssiOut::CURRENT_ISSI,
+            core.adapter.vhcas[input.function()].life.issi,
+        )
         .with(QueryIssiOut::SUPPORTED_ISSI_DW0, 1 << ISSI);
     Ok(Output::of(&reply))
 }
@@ -106,43 +143,50 @@ pub fn set_issi(core: &mut Core, input: &Input) -> Outcome {
     if input.record::<Issi>()?.get(Issi::CURRENT_ISSI) != ISSI {
         return Err(Status::BadParam);
     }
-    core.adapter.life.issi = ISSI;
+    core.adapter.vhcas[input.function()].life.issi = ISSI;
     DONE
 }
 
 /// Bit 0 of the op modifier asks for the current values, and not the greatest.
 pub fn query_capabilities(core: &Core, input: &Input) -> Outcome {
-    require_own_function(input)?;
-    let Mlx5 {
-        capabilities, life, ..
-    } = &core.adapter;
-    let at_capability = |reply: &[u8]| Output::default().with(HcaCapBox::CAPABILITY, reply);
-    let reply = match input.op_mod() >> 1 {
+    let (function, adapter) = (named(core, input)?, &core.adapter);
+    let (capabilities, kind) = (&adapter.capabilities, adapter.kind_of(function));
+    let at_capability = |reply: &[u8]| Ok(Output::default().with(HcaCapBox::CAPABILITY, reply));
+    let (caps, is_ethernet) = (&capabilities.caps, kind.link == Link::Eth);
+    match input.op_mod() >> 1 {
         cap_type::GENERAL => {
-            let mut general = capabilities.general(core.board.datasheet.firmware.clock_mhz);
+            let mut general = capabilities.general(kind, core.board.datasheet.firmware.clock_mhz);
             if input.op_mod() & 1 != 0 {
-                general.set(HcaCap::LOG_MAX_QP, life.log_max_qp);
+                general.set(HcaCap::LOG_MAX_QP, adapter.vhcas[function].life.log_max_qp);
             }
-            general.0
+            at_capability(&general.0)
         }
-        cap_type::ATOMIC if capabilities.caps.atomic => Capabilities::atomic().0,
-        cap_type::ODP if capabilities.caps.pg => {
-            return Ok(at_capability(&Capabilities::paging().0));
+        cap_type::ATOMIC if caps.atomic => at_capability(&Capabilities::atomic().0),
+        cap_type::ODP if caps.pg => at_capability(&Capabilities::paging().0),
+        cap_type::DEVICE_MEMORY if capabilities.offers(Opcode::AllocMemic, kind) => {
+            at_capability(&DeviceMemory::capabilities().0)
         }
-        cap_type::DEVICE_MEMORY if capabilities.caps.device_memory => {
-            DeviceMemory::capabilities().0
-        }
+        cap_type::ETHERNET if is_ethernet => at_capability(&capabilities.offloads().0),
+        cap_type::ROCE if is_ethernet && caps.roce => at_capability(&capabilities.roce().0),
+        cap_type::FLOW_TABLE if is_ethernet => at_capability(&capabilities.nic_tables(kind).0),
         // Every real card has flow tables, so programs ask with no look at `nic_flow_table`.
-        cap_type::FLOW_TABLE => [0; _],
-        _ => return Err(Status::BadParam),
-    };
-    Ok(at_capability(&reply))
+        cap_type::FLOW_TABLE => DONE,
+        cap_type::ESWITCH_FLOW_TABLE if capabilities.manages_eswitch(kind) => {
+            at_capability(&capabilities.eswitch_tables(kind).0)
+        }
+        cap_type::ESWITCH if capabilities.manages_eswitch(kind) => {
+            at_capability(&Capabilities::eswitch().0)
+        }
+        _ => Err(Status::BadParam),
+    }
 }
 
 /// The fields that cannot be changed are ignored, since the driver sends some of them as zeros.
 pub fn set_capabilities(core: &mut Core, input: &Input) -> Outcome {
     let Mlx5 {
-        capabilities, life, ..
+        capabilities,
+        vhcas,
+        ..
     } = &mut core.adapter;
     match input.op_mod() >> 1 {
         cap_type::GENERAL => {
@@ -153,7 +197,7 @@ pub fn set_capabilities(core: &mut Core, input: &Input) -> Outcome {
             {
                 return Err(Status::BadParam);
             }
-            life.log_max_qp = log_max_qp;
+            vhcas[input.function()].life.log_max_qp = log_max_qp;
             DONE
         }
         // All that it has is on from the start.
@@ -184,42 +228,49 @@ pub fn query_adapter(core: &Core) -> Outcome {
     Ok(Output::default().with(QueryAdapterOut::QUERY_ADAPTER_STRUCT, &reply))
 }
 
-/// INIT_HCA.
-pub fn open(card: &mut Card) -> Outcome {
-    let core = &mut card.core;
-    if pages::missing_for_start(core) > 0 {
+/// INIT_HCA. The PF's makes the tables that all functions share.
+pub fn open(card: &mut Card, input: &Input) -> Outcome {
+    let (core, function) = (&mut card.core, input.function());
+    if function == Function::PF && pages::missing_for_start(core) > 0 {
         return Err(Status::NoResources);
     }
-    let (life, limits) = (&mut core.adapter.life, &core.adapter.capabilities.limits);
+    let (vfs, limits) = (core.adapter.vhcas.vfs(), &core.adapter.capabilities.limits);
+    let life = &mut core.adapter.vhcas[function].life;
     life.phase = Phase::Open;
-    core.adapter.objects.qps = Numbers::of_qps(life.log_max_qp);
-    card.qps = QpTable::new(life.log_max_qp);
-    core.cqs = Table::new(limits.log_max_cq);
-    core.srqs = Table::new(limits.log_max_srq);
-    core.eqs = EventQueues::new(limits.log_max_eq, 0);
+    if function == Function::PF {
+        core.adapter.numbers.qps = Numbers::of_qps(life.log_max_qp);
+        card.qps = QpTable::new(life.log_max_qp);
+        card.steering = Steering::new(vfs);
+        core.cqs = Table::new(limits.log_max_cq);
+        core.srqs = Table::new(limits.log_max_srq);
+        core.eqs = EventQueues::new(limits.log_max_eq, vfs);
+        // An Ethernet link is up until PAOS says otherwise.
+        if core.adapter.link == Link::Eth {
+            ports::open(core, PORT, true);
+        }
+    }
     DONE
 }
 
 pub fn tear_down(card: &mut Card, input: &Input) -> Outcome {
     const GRACEFUL: u16 = 0;
     const PREPARE_FAST: u16 = 2;
+    let function = input.function();
     match input.record::<TeardownHcaIn>()?.get(TeardownHcaIn::PROFILE) {
-        GRACEFUL => checker::check_all_freed(card),
+        GRACEFUL => checker::check_all_freed(card, function),
         // The driver goes on to stop the interface, and frees nothing.
         PREPARE_FAST if card.core.adapter.capabilities.caps.fast_teardown => return DONE,
         _ => return Err(Status::BadParam),
     }
-    let old = &mut card.core.adapter;
+    let old = &mut card.core.adapter.vhcas[function];
     let life = Life {
         phase: Phase::Enabled,
         pages: std::mem::take(&mut old.life.pages).with_no_requests(),
         ..old.life
     };
-    let mut fresh = Mlx5 {
-        life,
-        ..old.after_reset()
-    };
-    fresh.queue = old.queue.with_none_open();
-    card.restart(fresh);
+    let queue = old.queue.with_none_open();
+    vhca::restart(card, function, |fresh| {
+        (fresh.life, fresh.queue) = (life, queue)
+    });
     DONE
 }

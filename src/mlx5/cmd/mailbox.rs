@@ -6,6 +6,7 @@ use crate::dma::{DmaFault, DmaSpace};
 use crate::layout::Layout;
 use crate::mlx5::ifc::{BlockTail, CommandEntry, Delivery, InputHead, Opcode, Status, UserHead};
 
+use crate::pci::Function;
 use CommandEntry as E;
 
 /// Room for the page list of a 2 GiB region in small pages. A longer one goes by UMR.
@@ -47,6 +48,7 @@ fn walk(
 
 /// The card's copy of a command's input.
 pub struct Input {
+    function: Function,
     bytes: Vec<u8>,
     /// How many bytes of output the driver has room for.
     room: usize,
@@ -54,7 +56,11 @@ pub struct Input {
 
 impl Input {
     /// Checks the output's chain too, so that no command runs whose result would be lost.
-    pub fn fetch(ram: &DmaSpace, entry: &CommandEntry) -> Result<Self, Undelivered> {
+    pub fn fetch(
+        function: Function,
+        ram: &DmaSpace,
+        entry: &CommandEntry,
+    ) -> Result<Self, Undelivered> {
         let length = |field, complaint| match entry.get(field) {
             len @ 8..=MAX_LENGTH => Ok(len as usize),
             _ => Err(Undelivered::Malformed(complaint)),
@@ -73,7 +79,16 @@ impl Input {
             ram.read(block, &mut bytes[part])
         })?;
         bytes.resize(len.max(E::INLINE), 0);
-        Ok(Self { bytes, room })
+        Ok(Self {
+            function,
+            bytes,
+            room,
+        })
+    }
+
+    /// Whose driver has sent it.
+    pub fn function(&self) -> Function {
+        self.function
     }
 
     pub fn bytes(&self) -> &[u8] {

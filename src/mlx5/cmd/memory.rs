@@ -9,38 +9,62 @@ use crate::mlx5::ifc::{
     PsvNumber, Status, XrcdNumber,
 };
 use crate::mlx5::{Card, Core};
+use crate::pci::Function;
 use crate::rdma::{ObjectKind, QpAttrs, Service, SrqAttrs};
 
 /// A QP or an SRQ whose attributes pass these tests.
 fn find_user(
-    card: &Card,
+    (card, owner): (&Card, Function),
     in_qp: impl Fn(&QpAttrs) -> bool,
     in_srq: impl Fn(&SrqAttrs) -> bool,
 ) -> Option<(ObjectKind, u32)> {
-    let qp = card.qps.iter().find(|qp| in_qp(qp.attrs()));
-    let srq = || card.core.srqs.iter().find(|(_, srq)| in_srq(&srq.attrs));
+    let qp = card
+        .qps
+        .iter()
+        .find(|qp| qp.endpoint.owner == owner && in_qp(qp.attrs()));
+    let srq = || {
+        card.core
+            .srqs
+            .iter()
+            .find(|(_, srq)| srq.owner() == owner && in_srq(&srq.attrs))
+    };
     (qp.map(|qp| (ObjectKind::Qp, qp.endpoint.qpn.0)))
         .or_else(|| srq().map(|(srqn, _)| (ObjectKind::Srq, srqn.0)))
 }
 
-pub fn allocate_pd(core: &mut Core) -> Outcome {
-    let objects = &mut core.adapter.objects;
+pub fn allocate_pd(core: &mut Core, input: &Input) -> Outcome {
+    let objects = &mut core.adapter.vhcas[input.function()].objects;
     let pd = objects.pds.allocate(&objects.quota)?;
     Ok(Output::of(&PdNumber::default().with(PdNumber::PD, pd)))
 }
 
 pub fn free_pd(card: &mut Card, input: &Input) -> Outcome {
     let pd = input.record::<PdNumber>()?.get(PdNumber::PD);
-    card.core.adapter.objects.pds.require(pd)?;
-    let user = find_user(card, |qp| qp.pd.0 == pd, |srq| srq.pd.0 == pd)
-        .or_else(|| Some((ObjectKind::Mkey, card.core.memory.keys.user_of(pd)?)));
-    require_unused(&mut card.core, (ObjectKind::Pd, pd), user)?;
-    card.core.adapter.objects.pds.free(pd);
+    card.core.adapter.vhcas[input.function()]
+        .objects
+        .pds
+        .require(pd)?;
+    let user = find_user(
+        (card, input.function()),
+        |qp| qp.pd.0 == pd,
+        |srq| srq.pd.0 == pd,
+    )
+    .or_else(|| {
+        Some((
+            ObjectKind::Mkey,
+            card.core.memory.keys.user_of(input.function(), pd)?,
+        ))
+    });
+    require_unused(&mut card.core, input, (ObjectKind::Pd, pd), user)?;
+    card.core.adapter.vhcas[input.function()]
+        .objects
+        .pds
+        .free(pd);
     DONE
 }
 
-pub fn allocate_xrcd(core: &mut Core) -> Outcome {
-    let objects = &mut core.adapter.objects;
+pub fn allocate_xrcd(core: &mut Core, input: &Input) -> Outcome {
+    let objects = &mut core.adapter.vhcas[input.function()].objects;
     let xrcd = objects.xrcds.allocate(&objects.quota)?;
     Ok(Output::of(
         &XrcdNumber::default().with(XrcdNumber::XRCD, xrcd),
@@ -49,11 +73,17 @@ pub fn allocate_xrcd(core: &mut Core) -> Outcome {
 
 pub fn free_xrcd(card: &mut Card, input: &Input) -> Outcome {
     let xrcd = input.record::<XrcdNumber>()?.get(XrcdNumber::XRCD);
-    card.core.adapter.objects.xrcds.require(xrcd)?;
+    card.core.adapter.vhcas[input.function()]
+        .objects
+        .xrcds
+        .require(xrcd)?;
     let in_qp = |qp: &QpAttrs| qp.service == Service::Xrc && qp.xrcd.0 == xrcd;
-    let user = find_user(card, in_qp, |srq| srq.xrcd.0 == xrcd);
-    require_unused(&mut card.core, (ObjectKind::Xrcd, xrcd), user)?;
-    card.core.adapter.objects.xrcds.free(xrcd);
+    let user = find_user((card, input.function()), in_qp, |srq| srq.xrcd.0 == xrcd);
+    require_unused(&mut card.core, input, (ObjectKind::Xrcd, xrcd), user)?;
+    card.core.adapter.vhcas[input.function()]
+        .objects
+        .xrcds
+        .free(xrcd);
     DONE
 }
 
@@ -84,7 +114,10 @@ pub fn free_memic(core: &mut Core, input: &Input) -> Outcome {
 /// A PSV is only a number here: a signature key keeps what a real card keeps in one.
 pub fn create_psvs(core: &mut Core, input: &Input) -> Outcome {
     use CreatePsvOut as O;
-    let (command, objects) = (input.record::<CreatePsvIn>()?, &mut core.adapter.objects);
+    let (command, objects) = (
+        input.record::<CreatePsvIn>()?,
+        &mut core.adapter.vhcas[input.function()].objects,
+    );
     let (pd, count) = (
         command.get(CreatePsvIn::PD),
         command.get(CreatePsvIn::NUM_PSV).into(),
@@ -117,7 +150,7 @@ pub fn create_psvs(core: &mut Core, input: &Input) -> Outcome {
 pub fn destroy_psv(core: &mut Core, input: &Input) -> Outcome {
     let (number, psvs) = (
         input.record::<PsvNumber>()?.get(PsvNumber::PSVN),
-        &mut core.adapter.objects.psvs,
+        &mut core.adapter.vhcas[input.function()].objects.psvs,
     );
     psvs.require(number)?;
     psvs.free(number);

@@ -11,12 +11,16 @@ use crate::mlx5::ifc::{
 use crate::mlx5::mkey::{Mkey, READABLE, WRITABLE};
 use crate::mlx5::objects::Objects;
 use crate::mlx5::{Card, Core};
+use crate::pci::Function;
 use crate::rdma::{ObjectKind, Side};
 
 use CreateMkeyIn as I;
 
 pub fn create(core: &mut Core, input: &Input) -> Outcome {
-    let (command, objects) = (input.record::<I>()?, &mut core.adapter.objects);
+    let (command, objects) = (
+        input.record::<I>()?,
+        &core.adapter.vhcas[input.function()].objects,
+    );
     let context: Mkc = command.part(I::MEMORY_KEY_MKEY_ENTRY);
     objects
         .users
@@ -27,7 +31,9 @@ pub fn create(core: &mut Core, input: &Input) -> Outcome {
         context.get(Mkc::ACCESS_MODE_4_2) != 0,
     );
     let mkey = match mode {
-        _ if is_device_memory && input.uid() != KERNEL_UID => Err(Status::BadParam),
+        _ if is_device_memory && (input.uid(), input.function()) != (KERNEL_UID, Function::PF) => {
+            Err(Status::BadParam)
+        }
         _ if is_device_memory
             && !core
                 .adapter
@@ -44,7 +50,11 @@ pub fn create(core: &mut Core, input: &Input) -> Outcome {
         _ => listed(input, context, READABLE | WRITABLE, objects),
     }?;
     let keys = &mut core.memory.keys;
-    let index = objects.mkeys.pick(|index| keys.get(index).is_some())?;
+    let index = core
+        .adapter
+        .numbers
+        .mkeys
+        .pick(|index| keys.get(index).is_some())?;
     keys.insert(index, mkey);
     Ok(Output::of(
         &MkeyNumber::default().with(MkeyNumber::MKEY_INDEX, index),
@@ -58,6 +68,7 @@ fn listed(input: &Input, context: Mkc, rights: u64, objects: &Objects) -> Result
         .get(I::TRANSLATIONS_OCTWORD_ACTUAL_SIZE);
     let list = input.list(I::KLM_PAS_MTT, 2 * octwords as usize)?;
     Mkey::new(
+        input.function(),
         context,
         &Vec::from_iter(list.map(|word| word | rights)),
         None,
@@ -93,20 +104,24 @@ fn over_umem(input: &Input, mut context: Mkc, objects: &Objects) -> Result<Mkey,
     {
         return Err(Status::BadParam);
     }
-    Mkey::new(context, &list, Some(pages), &objects.quota)
+    Mkey::new(
+        input.function(),
+        context,
+        &list,
+        Some(pages),
+        &objects.quota,
+    )
 }
 
-fn index(input: &Input) -> Result<u32, Status> {
-    Ok(input.record::<MkeyNumber>()?.get(MkeyNumber::MKEY_INDEX))
+fn named<'a>(core: &'a Core, input: &Input) -> Result<(u32, &'a Mkey), Status> {
+    let index = input.record::<MkeyNumber>()?.get(MkeyNumber::MKEY_INDEX);
+    let mkey = (core.memory.keys.get(index)).filter(|mkey| mkey.owner() == input.function());
+    Ok((index, mkey.ok_or(Status::BadResource)?))
 }
 
 /// The driver follows an indirect mkey's pieces to the region that a page fault is in.
 pub fn query(core: &Core, input: &Input) -> Outcome {
-    let mkey = core
-        .memory
-        .keys
-        .get(index(input)?)
-        .ok_or(Status::BadResource)?;
+    let (_, mkey) = named(core, input)?;
     let pieces = mkey.pieces().iter().take(input.room() / size_of::<u64>());
     let pieces = Vec::from_iter(pieces.map(|word| word.to_be_bytes()));
     Ok(Output::default()
@@ -115,11 +130,9 @@ pub fn query(core: &Core, input: &Input) -> Outcome {
 }
 
 pub fn destroy(core: &mut Core, input: &Input) -> Outcome {
-    core.memory
-        .keys
-        .remove(index(input)?)
-        .ok_or(Status::BadResource)
-        .and(DONE)
+    let (index, _) = named(core, input)?;
+    core.memory.keys.remove(index);
+    DONE
 }
 
 pub fn query_special() -> Outcome {
@@ -135,7 +148,9 @@ pub fn resume_after_fault(card: &mut Card, input: &Input) -> Outcome {
         0 => Side::Responder,
         _ => Side::Requester,
     };
-    if let Some(qp) = card.qps.get_mut(Qpn(info.get(PageFaultInfo::FAULT_TOKEN))) {
+    if let Some(qp) = card.qps.get_mut(Qpn(info.get(PageFaultInfo::FAULT_TOKEN)))
+        && qp.endpoint.owner == input.function()
+    {
         qp.resume(&mut card.core, side, info.get(PageFaultInfo::ERROR));
     }
     DONE

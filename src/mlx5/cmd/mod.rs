@@ -3,20 +3,25 @@
 mod checker;
 mod counters;
 mod dct;
+mod flow;
+mod hca_vport;
 mod image;
 mod life;
 mod mailbox;
 mod memory;
 mod mkey;
+mod nic;
 mod pages;
 mod port;
 mod qp;
 mod queue;
 mod queues;
+mod registers;
 mod role;
 mod srq;
 mod users;
 mod vport;
+mod work_queues;
 
 pub use checker::census;
 pub use image::packed_version;
@@ -53,6 +58,7 @@ impl From<TableError> for Status {
 /// A command that the card has taken from its slot.
 #[derive(Clone)]
 pub struct Command {
+    pub function: Function,
     slot: u8,
     address: u64,
     entry: CommandEntry,
@@ -77,6 +83,7 @@ impl Command {
 
     fn head(&self) -> CommandHead {
         let mut head = CommandHead::default()
+            .with(CommandHead::FUNCTION, self.function.0)
             .with(CommandHead::SLOT, self.slot)
             .with(CommandHead::TOKEN, self.entry.get(CommandEntry::TOKEN));
         head.put(0, &self.entry.part::<InputHead>(CommandEntry::IN));
@@ -85,9 +92,9 @@ impl Command {
 }
 
 /// The doorbell, with a bit for each slot that has a new command.
-pub fn ring(card: &mut Card, slots: u32) {
+pub fn ring(card: &mut Card, function: Function, slots: u32) {
     for slot in (0..queue::SLOTS).filter(|slot| slots >> slot & 1 != 0) {
-        match take(&mut card.core, slot) {
+        match take(&mut card.core, function, slot) {
             Ok(Some(command)) => within(card, command, start),
             Ok(None) => {}
             Err(violation) => card.core.report(violation),
@@ -96,20 +103,23 @@ pub fn ring(card: &mut Card, slots: u32) {
 }
 
 /// Dead firmware has no queue, and takes nothing.
-fn take(core: &mut Core, slot: u8) -> Result<Option<Command>, Violation> {
-    let Some(address) = core.adapter.queue.address_of(slot) else {
+fn take(core: &mut Core, function: Function, slot: u8) -> Result<Option<Command>, Violation> {
+    let Some(address) = core.adapter.vhcas[function].queue.address_of(slot) else {
         return Ok(None);
     };
-    let entry: CommandEntry = core.memory.spaces.of(Function::PF).read_obj(address)?;
+    let entry: CommandEntry = core.memory.spaces.of(function).read_obj(address)?;
     let malformed = |fault| Err(Violation::MalformedCommand { slot, fault });
     if !entry.get(CommandEntry::OWN) {
         return malformed("was not given to the card");
     }
-    if !core.adapter.queue.open(slot) {
+    if !core.adapter.vhcas[function].queue.open(slot) {
         return malformed("came before the last one there was answered");
     }
-    let eqn = core.adapter.routes.eq_for(EventType::Command);
+    let eqn = core.adapter.vhcas[function]
+        .routes
+        .eq_for(EventType::Command);
     Ok(Some(Command {
+        function,
         slot,
         address,
         entry,
@@ -132,7 +142,11 @@ fn within(card: &mut Card, mut command: Command, work: impl FnOnce(&mut Card, Co
         .board
         .violations
         .begin(Task::Command { opcode, modifier });
-    match Input::fetch(card.core.memory.spaces.of(Function::PF), &command.entry) {
+    match Input::fetch(
+        command.function,
+        card.core.memory.spaces.of(command.function),
+        &command.entry,
+    ) {
         Ok(input) => work(card, command, &input),
         Err(undelivered) => {
             note_undelivered(&mut card.core, &mut command, undelivered);
@@ -182,8 +196,10 @@ fn start(card: &mut Card, command: Command, input: &Input) {
 fn answer(card: &mut Card, mut command: Command, input: &Input, failure: Option<(Status, u32)>) {
     let outcome = failure.map_or_else(|| execute(card, input), |(status, _)| Err(status));
     let core = &mut card.core;
-    pages::patrol(core);
-    pages::balance(core);
+    if command.function == Function::PF {
+        pages::patrol(core);
+        pages::balance(core);
+    }
     let status = outcome.as_ref().err().copied().unwrap_or(Status::Success);
     let syndrome = match failure {
         Some((_, chosen @ 1..)) => chosen,
@@ -211,7 +227,7 @@ fn answer(card: &mut Card, mut command: Command, input: &Input, failure: Option<
     let first = OutputHead(*output.0.first_chunk().unwrap_or(&[0; _]))
         .with(OutputHead::STATUS, head.get(CommandHead::STATUS))
         .with(OutputHead::SYNDROME, head.get(CommandHead::SYNDROME));
-    let ram = core.memory.spaces.of(Function::PF);
+    let ram = core.memory.spaces.of(command.function);
     if let Err(undelivered) = output.with(0, &first).deliver(ram, &mut command.entry) {
         note_undelivered(core, &mut command, undelivered);
     }
@@ -233,9 +249,11 @@ fn syndrome(opcode: Opcode, status: Status) -> u32 {
 
 /// Hands the entry back to the driver.
 pub fn complete(core: &mut Core, command: &Command) {
-    core.adapter.queue.close(command.slot);
+    core.adapter.vhcas[command.function]
+        .queue
+        .close(command.slot);
     let (ram, entry) = (
-        core.memory.spaces.of(Function::PF),
+        core.memory.spaces.of(command.function),
         command.entry.with(CommandEntry::OWN, false),
     );
     let [.., last] = entry.0;
@@ -250,20 +268,31 @@ pub fn complete(core: &mut Core, command: &Command) {
         return core.report(fault);
     }
     if let Some(eqn) = command.eqn
-        && core.adapter.routes.eq_for(EventType::Command) == Some(eqn)
+        && core.adapter.vhcas[command.function]
+            .routes
+            .eq_for(EventType::Command)
+            == Some(eqn)
     {
         let eqe = Eqe::default().with(Eqe::TYPE, EventType::Command);
-        eq::post(core, eq_id(eqn), eqe.with(Eqe::VECTOR, 1 << command.slot));
+        eq::post(
+            core,
+            eq_id(command.function, eqn),
+            eqe.with(Eqe::VECTOR, 1 << command.slot),
+        );
     }
 }
 
 fn execute(card: &mut Card, input: &Input) -> Outcome {
     let (opcode, core) = (input.opcode(), &mut card.core);
-    if !core.adapter.capabilities.offers(opcode) {
+    let (function, adapter) = (input.function(), &core.adapter);
+    if !adapter
+        .capabilities
+        .offers(opcode, adapter.kind_of(function))
+    {
         return Err(Status::BadOp);
     }
-    core.adapter.life.admit(opcode)?;
-    if matches!(role(opcode), Some((Role::Makes, _))) {
+    adapter.vhcas[function].life.admit(opcode)?;
+    if function == Function::PF && matches!(role(opcode), Some((Role::Makes, _))) {
         pages::require_room(core)?;
     }
     users::run_for_user(card, input, dispatch)
@@ -274,29 +303,71 @@ fn dispatch(card: &mut Card, input: &Input) -> Outcome {
     let (opcode, core) = (input.opcode(), &mut card.core);
     match opcode {
         O::EnableHca => life::enable(core, input),
-        O::DisableHca => life::disable(core, input),
-        O::QueryIssi => life::query_issi(core),
+        O::DisableHca => life::disable(card, input),
+        O::QueryIssi => life::query_issi(core, input),
         O::SetIssi => life::set_issi(core, input),
         O::QueryPages => pages::query(core, input),
         O::ManagePages => pages::manage(core, input),
         O::QueryHcaCap => life::query_capabilities(core, input),
         O::SetHcaCap => life::set_capabilities(core, input),
         O::QueryAdapter => life::query_adapter(core),
-        O::InitHca => life::open(card),
+        O::InitHca => life::open(card, input),
         O::TeardownHca => life::tear_down(card, input),
         // The port is in no bond, and zeros say so.
         O::Nop | O::QueryLag => DONE,
-        O::AccessReg => port::access_register(core, input),
-        O::QueryHcaVportContext => vport::query_context(core, input),
-        O::QueryVnicEnv => vport::query_environment(input),
+        O::AccessReg => registers::access(core, input),
+        O::QueryHcaVportContext => hca_vport::query_context(core, input),
+        O::ModifyHcaVportContext => hca_vport::modify_context(core, input),
+        O::QueryHcaVportGid => hca_vport::query_gids(core, input),
+        O::QueryHcaVportPkey => hca_vport::query_pkeys(core, input),
+        O::QueryVnicEnv => vport::query_environment(core, input),
+        O::QueryVportState => vport::query_state(core, input),
+        O::ModifyVportState => vport::modify_state(core, input),
+        O::QueryNicVportContext => vport::query_context(core, input),
+        O::ModifyNicVportContext => vport::modify_context(core, input),
+        O::QueryEswVportContext => vport::query_switch_side(core, input),
+        O::ModifyEswVportContext => vport::modify_switch_side(core, input),
+        O::QueryVportCounter => vport::query_counters(core, input),
+        O::QueryRoceAddress | O::SetRoceAddress => vport::access_roce_address(core, input),
+        O::SetL2TableEntry | O::DeleteL2TableEntry => vport::change_l2_table(core, input),
+        O::CreateSq | O::CreateRq => work_queues::create(card, input),
+        O::ModifySq | O::ModifyRq => work_queues::modify(card, input),
+        O::QuerySq | O::QueryRq => work_queues::query(card, input),
+        O::DestroySq | O::DestroyRq => work_queues::destroy(card, input),
+        O::AllocTransportDomain => nic::allocate_domain(card, input),
+        O::DeallocTransportDomain => nic::free_domain(card, input),
+        O::CreateTis => nic::create_tis(card, input),
+        O::ModifyTis => nic::modify_tis(card, input),
+        O::QueryTis => nic::query_tis(card, input),
+        O::DestroyTis => nic::destroy_tis(card, input),
+        O::CreateTir => nic::create_tir(card, input),
+        O::ModifyTir => nic::modify_tir(card, input),
+        O::QueryTir => nic::query_tir(card, input),
+        O::DestroyTir => nic::destroy_tir(card, input),
+        O::CreateRqt => nic::create_rqt(card, input),
+        O::ModifyRqt => nic::modify_rqt(card, input),
+        O::DestroyRqt => nic::destroy_rqt(card, input),
+        O::CreateFlowTable => flow::create_table(card, input),
+        O::ModifyFlowTable => flow::modify_table(card, input),
+        O::SetFlowTableRoot => flow::set_root(card, input),
+        O::DestroyFlowTable => flow::destroy_table(card, input),
+        O::CreateFlowGroup => flow::create_group(card, input),
+        O::DestroyFlowGroup => flow::destroy_group(card, input),
+        O::SetFlowTableEntry => flow::set_entry(card, input),
+        O::DeleteFlowTableEntry => flow::delete_entry(card, input),
+        O::AllocFlowCounter => flow::allocate_counter(card, input),
+        O::QueryFlowCounter => flow::query_counters(card, input),
+        O::DeallocFlowCounter => flow::free_counter(card, input),
+        O::AllocModifyHeaderContext => flow::allocate_header(card, input),
+        O::DeallocModifyHeaderContext => flow::free_header(card, input),
         O::MadIfc => port::mad_ifc(core, input),
         O::AttachToMcg | O::DetachFromMcg => port::attach_or_detach(card, input),
-        O::AllocQCounter => counters::allocate(core),
+        O::AllocQCounter => counters::allocate(core, input),
         O::DeallocQCounter => counters::free(core, input),
         O::QueryQCounter => counters::query(core, input),
-        O::AllocPd => memory::allocate_pd(core),
+        O::AllocPd => memory::allocate_pd(core, input),
         O::DeallocPd => memory::free_pd(card, input),
-        O::AllocXrcd => memory::allocate_xrcd(core),
+        O::AllocXrcd => memory::allocate_xrcd(core, input),
         O::DeallocXrcd => memory::free_xrcd(card, input),
         O::AllocMemic => memory::allocate_memic(core, input),
         O::DeallocMemic => memory::free_memic(core, input),
@@ -307,11 +378,11 @@ fn dispatch(card: &mut Card, input: &Input) -> Outcome {
         O::DestroyMkey => mkey::destroy(core, input),
         O::QuerySpecialContexts => mkey::query_special(),
         O::PageFaultResume => mkey::resume_after_fault(card, input),
-        O::CreateUctx => users::create_context(core),
+        O::CreateUctx => users::create_context(core, input),
         O::DestroyUctx => users::destroy_context(core, input),
         O::CreateUmem => users::create_umem(core, input),
         O::DestroyUmem => users::destroy_umem(core, input),
-        O::AllocUar => queues::allocate_uar(core),
+        O::AllocUar => queues::allocate_uar(core, input),
         O::DeallocUar => queues::free_uar(core, input),
         O::CreateEq => queues::create_eq(core, input),
         O::DestroyEq => queues::destroy_eq(core, input),

@@ -1,7 +1,7 @@
 //! The host pages that the firmware borrows: some to start, and more as its objects grow.
 //!
 //! The objects themselves live in the host's memory. Each page only gets a stamp, which shows whether
-//! the driver has put it to another use.
+//! the driver has put it to another use. Only the PF lends any, and only for itself.
 
 use std::collections::BTreeMap;
 
@@ -19,6 +19,7 @@ use crate::rdma::Violation;
 
 /// What it takes to answer the commands that come before INIT_HCA.
 const BOOT_PAGES: usize = 6;
+const PF: Function = Function::PF;
 const PAGE_SIZE: usize = 4096;
 /// Running firmware asks for whole batches. The pages of its start have room for the first.
 const BATCH: u16 = 64;
@@ -74,16 +75,16 @@ fn for_start(core: &Core) -> usize {
 }
 
 pub fn missing_for_start(core: &Core) -> usize {
-    for_start(core).saturating_sub(core.adapter.life.pages.held())
+    for_start(core).saturating_sub(core.adapter.vhcas[PF].life.pages.held())
 }
 
 /// How many pages running firmware needs, if its objects were to grow by `margin` pages.
 fn needed(core: &Core, margin: usize) -> usize {
     let (objects, batch) = (
-        core.adapter.objects.quota.used() / PAGE_SIZE + margin,
+        core.adapter.vhcas[PF].objects.quota.used() / PAGE_SIZE + margin,
         usize::from(BATCH),
     );
-    for_start(core) + core.adapter.life.pages.reserve + objects / batch * batch
+    for_start(core) + core.adapter.vhcas[PF].life.pages.reserve + objects / batch * batch
 }
 
 pub fn query(core: &Core, input: &Input) -> Outcome {
@@ -91,8 +92,9 @@ pub fn query(core: &Core, input: &Input) -> Outcome {
     const INIT: u16 = 2;
     const REGULAR: u16 = 3;
     require_own_function(input)?;
-    let pages = &core.adapter.life.pages;
+    let pages = &core.adapter.vhcas[PF].life.pages;
     let count = match input.op_mod() {
+        BOOT..=REGULAR if input.function() != PF => 0,
         BOOT => (for_start(core).min(BOOT_PAGES)).saturating_sub(pages.held()),
         INIT => missing_for_start(core),
         REGULAR => pages.asked,
@@ -113,8 +115,9 @@ pub fn manage(core: &mut Core, input: &Input) -> Outcome {
         .record::<ManagePagesIn>()?
         .get(ManagePagesIn::INPUT_NUM_ENTRIES) as usize;
     match input.op_mod() {
+        _ if input.function() != PF => Err(Status::BadParam),
         CANNOT_GIVE => {
-            let pages = &mut core.adapter.life.pages;
+            let pages = &mut core.adapter.vhcas[PF].life.pages;
             (pages.asked, pages.reserve, pages.is_refused) = (0, 0, true);
             DONE
         }
@@ -132,10 +135,10 @@ pub fn manage(core: &mut Core, input: &Input) -> Outcome {
 
 /// Takes all of `list`, or none.
 fn accept(core: &mut Core, list: impl ExactSizeIterator<Item = u64>) -> Outcome {
-    if list.len() > missing_for_start(core) + core.adapter.life.pages.asked {
+    if list.len() > missing_for_start(core) + core.adapter.vhcas[PF].life.pages.asked {
         return Err(Status::ExceedLim);
     }
-    let (pages, mut new) = (&mut core.adapter.life.pages, BTreeMap::new());
+    let (pages, mut new) = (&mut core.adapter.vhcas[PF].life.pages, BTreeMap::new());
     for address in list {
         if !address.is_multiple_of(PAGE_SIZE as u64) {
             return Err(Status::BadParam);
@@ -143,7 +146,7 @@ fn accept(core: &mut Core, list: impl ExactSizeIterator<Item = u64>) -> Outcome 
         let stamped = if pages.held.contains_key(&address) || new.insert(address, true).is_some() {
             Err(Violation::FirmwarePageInUse { address })
         } else {
-            let ram = core.memory.spaces.of(Function::PF);
+            let ram = core.memory.spaces.of(PF);
             ram.write(address, &stamp(address)).map_err(Violation::from)
         };
         if let Err(violation) = stamped {
@@ -158,7 +161,7 @@ fn accept(core: &mut Core, list: impl ExactSizeIterator<Item = u64>) -> Outcome 
 
 /// Running firmware parts only with what it has offered.
 fn give_back(core: &mut Core, mut count: usize) -> Vec<[u8; 8]> {
-    let (least, life) = (for_start(core), &mut core.adapter.life);
+    let (least, life) = (for_start(core), &mut core.adapter.vhcas[PF].life);
     if life.is_open() {
         let pages = &mut life.pages;
         let offered = count.min(pages.offered);
@@ -170,7 +173,7 @@ fn give_back(core: &mut Core, mut count: usize) -> Vec<[u8; 8]> {
     let held = &mut life.pages.held;
     let list = Vec::from_iter(std::iter::from_fn(|| held.pop_first()).take(count));
     let checked = list.into_iter().map(|(address, was_stamped)| {
-        if was_stamped && !is_stamped(core.memory.spaces.of(Function::PF), address) {
+        if was_stamped && !is_stamped(core.memory.spaces.of(PF), address) {
             core.report(Violation::FirmwarePageInUse { address });
         }
         address.to_be_bytes()
@@ -180,13 +183,13 @@ fn give_back(core: &mut Core, mut count: usize) -> Vec<[u8; 8]> {
 
 /// Looks at the next page's stamp, so that a page which is never asked back is checked too.
 pub fn patrol(core: &mut Core) {
-    let FirmwarePages { held, cursor, .. } = &mut core.adapter.life.pages;
+    let FirmwarePages { held, cursor, .. } = &mut core.adapter.vhcas[PF].life.pages;
     let Some((&address, was_stamped)) = held.range_mut(*cursor..).next() else {
         *cursor = 0;
         return;
     };
     *cursor = address + 1;
-    if *was_stamped && !is_stamped(core.memory.spaces.of(Function::PF), address) {
+    if *was_stamped && !is_stamped(core.memory.spaces.of(PF), address) {
         *was_stamped = false;
         core.report(Violation::FirmwarePageInUse { address });
     }
@@ -195,7 +198,7 @@ pub fn patrol(core: &mut Core) {
 /// Firmware does not wait for its pages. But once it has been refused them, it makes no object, and
 /// asks again at each attempt.
 pub fn require_room(core: &mut Core) -> Result<(), Status> {
-    let (needed, pages) = (needed(core, 0), &core.adapter.life.pages);
+    let (needed, pages) = (needed(core, 0), &core.adapter.vhcas[PF].life.pages);
     if !pages.is_refused || pages.held() >= needed {
         return Ok(());
     }
@@ -205,12 +208,12 @@ pub fn require_room(core: &mut Core) -> Result<(), Status> {
 
 /// After each command: asks for what the objects have come to need, or offers what they no longer do.
 pub fn balance(core: &mut Core) {
-    if !core.adapter.life.is_open() {
+    if !core.adapter.vhcas[PF].life.is_open() {
         return;
     }
     // With the margin, one object that comes and goes does not move a batch each time.
     let (least, most) = (needed(core, 0), needed(core, (BATCH / 2).into()));
-    let pages = &mut core.adapter.life.pages;
+    let pages = &mut core.adapter.vhcas[PF].life.pages;
     pages.is_refused &= pages.held() < least;
     let expected = pages.expected();
     if expected < least && !pages.is_refused {
@@ -218,7 +221,7 @@ pub fn balance(core: &mut Core) {
     } else if let Ok(count @ 1..) = i32::try_from(expected.saturating_sub(most))
         && events::request_pages(core, -count)
     {
-        core.adapter.life.pages.offered += expected - most;
+        core.adapter.vhcas[PF].life.pages.offered += expected - most;
     }
 }
 
@@ -226,7 +229,7 @@ fn ask(core: &mut Core, count: usize) {
     if let Ok(signed @ 1..) = i32::try_from(count)
         && events::request_pages(core, signed)
     {
-        core.adapter.life.pages.asked += count;
+        core.adapter.vhcas[PF].life.pages.asked += count;
     }
 }
 
@@ -234,7 +237,7 @@ fn ask(core: &mut Core, count: usize) {
 pub fn inject_request(core: &mut Core, count: Option<u16>) {
     let count = count.unwrap_or(BATCH);
     if events::request_pages(core, count.into()) {
-        let pages = &mut core.adapter.life.pages;
+        let pages = &mut core.adapter.vhcas[PF].life.pages;
         let count = usize::from(count).min(MAX_RESERVE - pages.reserve);
         pages.reserve += count;
         pages.asked += count;
@@ -245,7 +248,7 @@ pub fn inject_request(core: &mut Core, count: Option<u16>) {
 pub fn inject_return(core: &mut Core, count: Option<u16>) {
     let count = count.unwrap_or(BATCH);
     if events::request_pages(core, -i32::from(count)) {
-        let pages = &mut core.adapter.life.pages;
+        let pages = &mut core.adapter.vhcas[PF].life.pages;
         let count = usize::from(count).min(pages.reserve);
         pages.reserve -= count;
         pages.offered += count;

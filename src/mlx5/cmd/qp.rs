@@ -7,12 +7,14 @@ use crate::ib::{Cqn, MigrationState, QpState, Qpn, Srqn};
 use crate::layout::{Code, Layout};
 use crate::mlx5::buffer::{Placement, QueueBuffer, Umems};
 use crate::mlx5::ifc::{
-    CreateQpIn, DevxQpc, KERNEL_UID, ModifyQpIn, Opcode, QpBox, QpNumber, Qpc, ReceiveType,
+    Ads, CreateQpIn, DevxQpc, KERNEL_UID, ModifyQpIn, Opcode, QpBox, QpNumber, Qpc, ReceiveType,
     ServiceType, Status, optpar,
 };
 use crate::mlx5::qp::{self, QpContext};
+use crate::mlx5::vhca::{own_cq, own_srq};
 use crate::mlx5::{Card, Core, Mlx5, PORT, events};
-use crate::rdma::{Modification, ObjectKind, Qp, QpTable, Violation, ports};
+use crate::pci::Function;
+use crate::rdma::{Link, Modification, ObjectKind, Qp, QpTable, Service, Uar, Violation, ports};
 
 use Qpc as C;
 
@@ -24,8 +26,11 @@ fn special(service: ServiceType) -> Option<usize> {
 }
 
 /// Checks what only CREATE_QP gives.
-fn check(core: &mut Core, context: &Qpc) -> Result<(), Status> {
-    let (limits, objects) = (&core.adapter.capabilities.limits, &core.adapter.objects);
+fn check(core: &mut Core, input: &Input, context: &Qpc) -> Result<(), Status> {
+    let (limits, objects) = (
+        &core.adapter.capabilities.limits,
+        &core.adapter.vhcas[input.function()].objects,
+    );
     let (service, receives, has_sq) = (
         context.get(C::ST),
         context.get(C::RQ_TYPE),
@@ -34,13 +39,18 @@ fn check(core: &mut Core, context: &Qpc) -> Result<(), Status> {
     let is_rq_too_large = context.get(C::LOG_RQ_SIZE) > limits.log_max_qp_sz
         || 16 << context.get(C::LOG_RQ_STRIDE) > limits.max_wqe_sz_rq;
     let caps = &core.adapter.capabilities.caps;
-    let may_offload = service == ServiceType::Ud && caps.ipoib_basic_offloads;
+    let may_offload =
+        service == ServiceType::Ud && caps.ipoib_basic_offloads && core.adapter.link == Link::Ib;
     let may_fetch = service == ServiceType::Rc && !has_sq && caps.rndv_offload_rc;
     let has_no_ring = matches!(service, ServiceType::Xrc | ServiceType::Dci);
     if [Code::of(service), Code::of(receives)]
         .iter()
         .any(|code| code.name().is_none())
-        || service == ServiceType::Dct
+        || matches!(
+            service,
+            ServiceType::Dct | ServiceType::Sq | ServiceType::Rq
+        )
+        || service == ServiceType::Qp0 && core.adapter.link == Link::Eth
         || service == ServiceType::Dci && !(caps.dct && has_sq)
         || context.get(C::ULP_STATELESS_OFFLOAD_MODE) > u8::from(may_offload)
         || context.get(C::OFFLOAD_TYPE) > u8::from(may_fetch)
@@ -63,20 +73,20 @@ fn check(core: &mut Core, context: &Qpc) -> Result<(), Status> {
         objects.xrcds.require(context.get(C::XRCD))?;
     }
     for field in [C::CQN_SND, C::CQN_RCV] {
-        core.cqs.named(Cqn(context.get(field)))?;
+        own_cq(core, input.function(), Cqn(context.get(field)))?;
     }
     Ok(())
 }
 
 /// Checks the SRQ that a new QP names. Returns whether it has tags, and then takes its CQ too.
-pub(super) fn join_srq(core: &mut Core, context: &mut Qpc) -> Result<bool, Status> {
+pub(super) fn join_srq(core: &mut Core, input: &Input, context: &mut Qpc) -> Result<bool, Status> {
     let service = context.get(C::ST);
     if context.get(C::RQ_TYPE) != ReceiveType::Shared
         || matches!(service, ServiceType::Xrc | ServiceType::Dci)
     {
         return Ok(false);
     }
-    let srq = core.srqs.named(Srqn(context.get(C::SRQN_RMPN_XRQN)))?;
+    let srq = own_srq(core, input.function(), Srqn(context.get(C::SRQN_RMPN_XRQN)))?;
     match (&srq.tags, service) {
         _ if srq.card.is_xrc() => return Err(Status::BadResource),
         (None, _) => {}
@@ -87,7 +97,7 @@ pub(super) fn join_srq(core: &mut Core, context: &mut Qpc) -> Result<bool, Statu
 }
 
 pub(super) fn pick_number(card: &mut Card) -> Result<Qpn, Status> {
-    let numbers = &mut card.core.adapter.objects.qps;
+    let numbers = &mut card.core.adapter.numbers.qps;
     numbers
         .pick(|qpn| card.qps.get(Qpn(qpn)).is_some())
         .map(Qpn)
@@ -117,42 +127,59 @@ pub fn create(card: &mut Card, input: &Input) -> Outcome {
         context.set(C::CQN_RCV, context.get(C::CQN_SND));
     }
     if place.umems.is_some() {
-        users::check_own_qp(&card.core.adapter.objects.users, input.uid(), &context)?;
+        users::check_own_qp(
+            &card.core.adapter.vhcas[input.function()].objects.users,
+            input.uid(),
+            &context,
+        )?;
     }
-    check(&mut card.core, &context)?;
-    let has_tags = join_srq(&mut card.core, &mut context)?;
+    check(&mut card.core, input, &context)?;
+    let has_tags = join_srq(&mut card.core, input, &mut context)?;
     let (rq_bytes, sq_bytes) = qp::ring_sizes(&context);
     let buffer = QueueBuffer::new(
         input,
         &place,
         rq_bytes + sq_bytes,
-        &card.core.adapter.objects,
+        &card.core.adapter.vhcas[input.function()].objects,
     )?;
     let (qpn, adapter) = (pick_number(card)?, &mut card.core.adapter);
-    card.qps
-        .insert(QpContext::new(qpn, context, buffer, has_tags).into_qp()?)?;
+    card.qps.insert(
+        QpContext::new(qpn, context, buffer, adapter.link)
+            .with_tags(has_tags)
+            .into_qp()?,
+    )?;
     if let Some(index) = special(context.get(C::ST)) {
-        adapter.objects.special_qps[index] = Some(qpn);
+        adapter.vhcas[input.function()].objects.special_qps[index] = Some(qpn);
     }
-    adapter
-        .doorbells
-        .note_made(context.get(C::UAR_PAGE), Some(context.get(C::RLKY)));
+    adapter.doorbells.note_made(
+        Uar {
+            function: input.function(),
+            page: context.get(C::UAR_PAGE),
+        },
+        Some(context.get(C::RLKY)),
+    );
     Ok(Output::of(&QpNumber::default().with(QpNumber::QPN, qpn.0)))
 }
 
-/// A DC target has a QP's number, but commands of its own.
+/// A DC target, an SQ or an RQ has a QP's number, but commands of its own.
 fn named<'a>(qps: &'a mut QpTable<Mlx5>, input: &Input) -> Result<&'a mut Qp<Mlx5>, Status> {
     let qp = qps.get_mut(Qpn(input.record::<QpNumber>()?.get(QpNumber::QPN)));
-    qp.filter(|qp| qp.target().is_none())
-        .ok_or(Status::BadResource)
+    qp.filter(|qp| {
+        qp.target().is_none()
+            && qp.attrs().service != Service::Raw
+            && qp.endpoint.owner == input.function()
+    })
+    .ok_or(Status::BadResource)
 }
 
 /// No command opens the port. The model's SMA answers only through the driver, so the link stays
 /// down while QP0 cannot receive.
-fn follow_qp0(core: &mut Core, qpn: Qpn, is_up: bool) {
-    if core.adapter.objects.special_qps[0] == Some(qpn) {
-        ports::open(core, PORT, is_up);
-        events::expect_listener(core, is_up);
+fn follow_qp0(core: &mut Core, function: Function, qpn: Qpn, is_up: bool) {
+    if core.adapter.vhcas[function].objects.special_qps[0] == Some(qpn) {
+        if function == Function::PF {
+            ports::open(core, PORT, is_up);
+        }
+        events::expect_listener(core, function, is_up);
     }
 }
 
@@ -165,7 +192,7 @@ pub fn modify(card: &mut Card, input: &Input) -> Outcome {
     );
     let qp = named(&mut card.qps, input)?;
     let (qpn, mut given): (_, Qpc) = (qp.endpoint.qpn, command.part(ModifyQpIn::QPC));
-    let users = &core.adapter.objects.users;
+    let users = &core.adapter.vhcas[input.function()].objects.users;
     let Some(state) = qp::next_state(opcode, qp.endpoint.state()) else {
         // The driver may not know yet that the QP has failed. Only a program says that it has drained.
         if qp::next_state(opcode, qp.commanded()).is_none()
@@ -189,7 +216,10 @@ pub fn modify(card: &mut Card, input: &Input) -> Outcome {
         given.set(C::RLKY, false);
     }
     if opcode == Opcode::Rst2InitQp {
-        core.adapter.objects.pds.require(given.get(C::PD))?;
+        core.adapter.vhcas[input.function()]
+            .objects
+            .pds
+            .require(given.get(C::PD))?;
     }
     let chosen = command.get(ModifyQpIn::OPT_PARAM_MASK);
     let migration = (chosen & optpar::PM_STATE != 0).then(|| given.get(C::PM_STATE));
@@ -202,6 +232,13 @@ pub fn modify(card: &mut Card, input: &Input) -> Outcome {
         return Err(Status::BadParam);
     }
     let context = &mut qp.endpoint.card;
+    if opcode == Opcode::Init2RtrQp && context.is_connected() && core.adapter.link == Link::Eth {
+        let index = given
+            .part::<Ads>(C::PRIMARY_ADDRESS_PATH)
+            .get(Ads::SRC_ADDR_INDEX);
+        let gids = &core.adapter.eswitch.vports[input.function()].nic.gids;
+        gids.get(index).ok_or(Status::BadParam)?;
+    }
     context.merge(opcode, &given, chosen, &core.adapter.capabilities.limits)?;
     let change = Modification {
         state,
@@ -213,7 +250,7 @@ pub fn modify(card: &mut Card, input: &Input) -> Outcome {
     };
     qp.modify(core, &change);
     if state == QpState::Rtr {
-        follow_qp0(core, qpn, true);
+        follow_qp0(core, input.function(), qpn, true);
     }
     DONE
 }
@@ -225,7 +262,7 @@ pub fn query(card: &mut Card, input: &Input) -> Outcome {
 pub fn fail(card: &mut Card, input: &Input) -> Outcome {
     let qp = named(&mut card.qps, input)?;
     qp.command_error(&mut card.core, &mut card.scratch);
-    follow_qp0(&mut card.core, qp.endpoint.qpn, false);
+    follow_qp0(&mut card.core, input.function(), qp.endpoint.qpn, false);
     DONE
 }
 
@@ -235,7 +272,7 @@ fn remove(card: &mut Card, qpn: Qpn) -> Result<QpContext, Status> {
         .qps
         .remove(&mut card.core, qpn)
         .ok_or(Status::BadResource)?;
-    follow_qp0(&mut card.core, qpn, false);
+    follow_qp0(&mut card.core, endpoint.owner, qpn, false);
     Ok(endpoint.card)
 }
 
@@ -249,13 +286,18 @@ pub fn reset(card: &mut Card, input: &Input) -> Outcome {
 pub fn destroy(card: &mut Card, input: &Input) -> Outcome {
     let qpn = named(&mut card.qps, input)?.endpoint.qpn;
     let context = remove(card, qpn)?;
-    card.steering.detach_everywhere(qpn);
+    card.steering.groups.detach_everywhere(qpn);
     let adapter = &mut card.core.adapter;
     if let Some(index) = special(context.service()) {
-        adapter.objects.special_qps[index] = None;
+        adapter.vhcas[input.function()].objects.special_qps[index] = None;
     }
-    adapter
-        .doorbells
-        .note_freed(context.current().get(C::UAR_PAGE), ObjectKind::Qp, qpn.0);
+    adapter.doorbells.note_freed(
+        Uar {
+            function: input.function(),
+            page: context.current().get(C::UAR_PAGE),
+        },
+        ObjectKind::Qp,
+        qpn.0,
+    );
     DONE
 }

@@ -34,6 +34,10 @@ impl CommandQueue {
         self.low = Some(low_word & ADDRESS_BITS);
     }
 
+    pub fn is_started(&self) -> bool {
+        self.low.is_some()
+    }
+
     /// For firmware that has dropped whatever it was doing.
     pub(super) fn with_none_open(self) -> Self {
         Self { open: 0, ..self }

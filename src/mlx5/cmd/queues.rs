@@ -12,14 +12,16 @@ use crate::mlx5::ifc::{
     ModifyCqIn, Status, UarNumber,
 };
 use crate::mlx5::mkey::Mkeys;
+use crate::mlx5::vhca::own_cq;
 use crate::mlx5::{Card, Core};
-use crate::rdma::{Cq, CqAttrs, Moderation, ObjectKind, Ring, Used, cq};
+use crate::pci::Function;
+use crate::rdma::{Cq, CqAttrs, Moderation, ObjectKind, Ring, Uar, Used, cq};
 
 /// Of an EQE, and of the smaller CQE.
 const LOG_ENTRY_SIZE: u8 = 6;
 
-pub fn allocate_uar(core: &mut Core) -> Outcome {
-    let objects = &mut core.adapter.objects;
+pub fn allocate_uar(core: &mut Core, input: &Input) -> Outcome {
+    let objects = &mut core.adapter.vhcas[input.function()].objects;
     let uar = objects.uars.allocate(&objects.quota)?;
     Ok(Output::of(&UarNumber::default().with(UarNumber::UAR, uar)))
 }
@@ -28,7 +30,7 @@ pub fn allocate_uar(core: &mut Core) -> Outcome {
 pub fn free_uar(core: &mut Core, input: &Input) -> Outcome {
     let (uar, uars) = (
         input.record::<UarNumber>()?.get(UarNumber::UAR),
-        &mut core.adapter.objects.uars,
+        &mut core.adapter.vhcas[input.function()].objects.uars,
     );
     uars.require(uar)?;
     uars.free(uar);
@@ -46,7 +48,7 @@ pub fn create_eq(core: &mut Core, input: &Input) -> Outcome {
         context.get(Eqc::UAR_PAGE),
         context.get(Eqc::INTR),
     );
-    adapter.objects.uars.require(uar)?;
+    adapter.vhcas[input.function()].objects.uars.require(uar)?;
     let vector = u8::try_from(vector)
         .ok()
         .filter(|_| vector < core.board.datasheet.pci.msix_vectors);
@@ -60,15 +62,29 @@ pub fn create_eq(core: &mut Core, input: &Input) -> Outcome {
         record: 0,
         umems: None,
     };
-    let (ring, _) =
-        QueueBuffer::one_ring(input, &place, (log_size, LOG_ENTRY_SIZE), &adapter.objects)?;
-    let is_taken = |eqn| u8::try_from(eqn).is_ok_and(|eqn| adapter.routes.uar_of(eqn).is_some());
-    let eqn = u8::try_from(adapter.objects.eqs.pick(is_taken)?).or(Err(Status::ExceedLim))?;
-    core.eqs.insert(eq_id(eqn), ring, vector)?;
+    let (ring, _) = QueueBuffer::one_ring(
+        input,
+        &place,
+        (log_size, LOG_ENTRY_SIZE),
+        &adapter.vhcas[input.function()].objects,
+    )?;
+    let vhca = &mut adapter.vhcas[input.function()];
+    let is_taken = |eqn| u8::try_from(eqn).is_ok_and(|eqn| vhca.routes.uar_of(eqn).is_some());
+    let eqn = u8::try_from(vhca.objects.eqs.pick(is_taken)?).or(Err(Status::ExceedLim))?;
+    core.eqs
+        .insert(eq_id(input.function(), eqn), ring, vector)?;
     let types = u64::from_be_bytes(command.part(CreateEqIn::EVENT_BITMASK));
-    adapter.routes.add(eqn, Subscription { types, uar });
-    adapter.doorbells.note_made(uar, Some(true));
-    follow_paging(core);
+    adapter.vhcas[input.function()]
+        .routes
+        .add(eqn, Subscription { types, uar });
+    adapter.doorbells.note_made(
+        Uar {
+            function: input.function(),
+            page: uar,
+        },
+        Some(true),
+    );
+    follow_paging(core, input.function());
     Ok(Output::of(
         &EqNumber::default().with(EqNumber::EQ_NUMBER, eqn),
     ))
@@ -76,21 +92,27 @@ pub fn create_eq(core: &mut Core, input: &Input) -> Outcome {
 
 pub fn destroy_eq(core: &mut Core, input: &Input) -> Outcome {
     let eqn = input.record::<EqNumber>()?.get(EqNumber::EQ_NUMBER);
-    let user = core.cqs.iter().find(|(_, cq)| cq.attrs.eqn == eqn);
+    let user = core
+        .cqs
+        .iter()
+        .find(|(_, cq)| cq.eq_id() == eq_id(input.function(), eqn));
     let user = user.map(|(cqn, _)| (ObjectKind::Cq, cqn.0));
-    require_unused(core, (ObjectKind::Eq, eqn.into()), user)?;
-    core.eqs.remove(eq_id(eqn))?;
-    core.adapter.routes.remove(eqn);
-    follow_paging(core);
+    require_unused(core, input, (ObjectKind::Eq, eqn.into()), user)?;
+    core.eqs.remove(eq_id(input.function(), eqn))?;
+    core.adapter.vhcas[input.function()].routes.remove(eqn);
+    follow_paging(core, input.function());
     DONE
 }
 
 /// An absent page is a fault only while some EQ takes those.
-fn follow_paging(core: &mut Core) {
-    let is_heard = core.adapter.routes.eq_for(EventType::PageFault).is_some();
+fn follow_paging(core: &mut Core, function: Function) {
+    let is_heard = core.adapter.vhcas[function]
+        .routes
+        .eq_for(EventType::PageFault)
+        .is_some();
     core.memory
         .keys
-        .set_paging(is_heard && core.adapter.capabilities.caps.pg);
+        .set_paging(function, is_heard && core.adapter.capabilities.caps.pg);
 }
 
 /// A slot of 128 bytes has the CQE in its second half.
@@ -113,7 +135,12 @@ fn cq_ring(
         umems,
     };
     let shape = (log_size, LOG_ENTRY_SIZE + size_code.min(1));
-    QueueBuffer::one_ring(input, &place, shape, &core.adapter.objects)
+    QueueBuffer::one_ring(
+        input,
+        &place,
+        shape,
+        &core.adapter.vhcas[input.function()].objects,
+    )
 }
 
 fn moderation(context: &Cqc) -> Moderation {
@@ -144,13 +171,16 @@ pub fn create_cq(core: &mut Core, input: &Input) -> Outcome {
         context.get(Cqc::C_EQN_OR_APU_ELEMENT),
     );
     if umems.is_some() {
-        let users = &core.adapter.objects.users;
+        let users = &core.adapter.vhcas[input.function()].objects.users;
         users.require(input.uid(), ObjectKind::Uar, uar)?;
         users.require(input.uid(), ObjectKind::Eq, eqn)?;
     }
     let eqn = u8::try_from(eqn).or(Err(Status::BadResource))?;
-    core.eqs.check_exists(eq_id(eqn))?;
-    core.adapter.objects.uars.require(uar)?;
+    core.eqs.check_exists(eq_id(input.function(), eqn))?;
+    core.adapter.vhcas[input.function()]
+        .objects
+        .uars
+        .require(uar)?;
     let (ring, record) = cq_ring(core, input, &context, umems)?;
     let attrs = CqAttrs {
         uar,
@@ -159,9 +189,15 @@ pub fn create_cq(core: &mut Core, input: &Input) -> Outcome {
         moderation: moderation(&context),
         ignores_overrun: context.get(Cqc::OI),
     };
-    let cqn = (core.adapter.objects.cqs).pick(|cqn| core.cqs.get(Cqn(cqn)).is_some())?;
+    let cqn = (core.adapter.numbers.cqs).pick(|cqn| core.cqs.get(Cqn(cqn)).is_some())?;
     cq::create(core, Cqn(cqn), Cq::new(attrs, ring, context));
-    core.adapter.doorbells.note_made(attrs.uar, None);
+    core.adapter.doorbells.note_made(
+        Uar {
+            function: input.function(),
+            page: uar,
+        },
+        None,
+    );
     Ok(Output::of(&CqNumber::default().with(CqNumber::CQN, cqn)))
 }
 
@@ -170,7 +206,10 @@ fn cqn(input: &Input) -> Result<Cqn, Status> {
 }
 
 pub fn query_cq(core: &mut Core, input: &Input) -> Outcome {
-    Ok(Output::default().with(CqBox::CQ_CONTEXT, &core.cqs.named(cqn(input)?)?.card))
+    Ok(Output::default().with(
+        CqBox::CQ_CONTEXT,
+        &own_cq(core, input.function(), cqn(input)?)?.card,
+    ))
 }
 
 pub fn modify_cq(core: &mut Core, input: &Input) -> Outcome {
@@ -181,7 +220,7 @@ pub fn modify_cq(core: &mut Core, input: &Input) -> Outcome {
     match input.op_mod() {
         MODERATE => {
             let (cq, chosen) = (
-                core.cqs.named(cqn)?,
+                own_cq(core, input.function(), cqn)?,
                 command.get(ModifyCqIn::MODIFY_FIELD_SELECT_RESIZE_FIELD_SELECT),
             );
             for (bit, field) in [Cqc::CQ_PERIOD, Cqc::CQ_MAX_COUNT].into_iter().enumerate() {
@@ -203,6 +242,7 @@ fn resize_cq(core: &mut Core, input: &Input, cqn: Cqn, given: &Cqc) -> Outcome {
         return Err(Status::BadParam);
     }
     let (ring, _) = cq_ring(core, input, given, None)?;
+    own_cq(core, input.function(), cqn)?;
     let cq = core.cqs.named(cqn)?;
     if cq.has_failed() {
         return Err(Status::BadResState);
@@ -230,15 +270,15 @@ fn resize_cq(core: &mut Core, input: &Input, cqn: Cqn, given: &Cqc) -> Outcome {
 
 pub fn destroy_cq(card: &mut Card, input: &Input) -> Outcome {
     let (cqn, core) = (cqn(input)?, &mut card.core);
-    core.cqs.named(cqn)?;
+    own_cq(core, input.function(), cqn)?;
     let srq = || core.srqs.iter().find(|(_, srq)| srq.attrs.cq == cqn);
     let user = (card
         .qps
         .user_of(Used::Cq(cqn))
         .map(|qpn| (ObjectKind::Qp, qpn.0)))
     .or_else(|| srq().map(|(srqn, _)| (ObjectKind::Srq, srqn.0)));
-    require_unused(core, (ObjectKind::Cq, cqn.0), user)?;
-    let uar = cq::destroy(core, cqn)?.attrs.uar;
+    require_unused(core, input, (ObjectKind::Cq, cqn.0), user)?;
+    let uar = cq::destroy(core, cqn)?.uar();
     core.adapter
         .doorbells
         .note_freed(uar, ObjectKind::Cq, cqn.0);

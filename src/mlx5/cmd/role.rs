@@ -14,7 +14,7 @@ pub enum Role {
 pub fn role(opcode: Opcode) -> Option<(Role, ObjectKind)> {
     use {ObjectKind as K, Opcode as O, Role::*};
     Some(match opcode {
-        O::CreateQp | O::CreateDct => (Makes, K::Qp),
+        O::CreateQp | O::CreateDct | O::CreateSq | O::CreateRq => (Makes, K::Qp),
         O::Rst2InitQp
         | O::Init2InitQp
         | O::Init2RtrQp
@@ -27,9 +27,13 @@ pub fn role(opcode: Opcode) -> Option<(Role, ObjectKind)> {
         | O::QueryQp
         | O::DrainDct
         | O::QueryDct
+        | O::ModifySq
+        | O::QuerySq
+        | O::ModifyRq
+        | O::QueryRq
         | O::AttachToMcg
         | O::DetachFromMcg => (Names, K::Qp),
-        O::DestroyQp | O::DestroyDct => (Frees, K::Qp),
+        O::DestroyQp | O::DestroyDct | O::DestroySq | O::DestroyRq => (Frees, K::Qp),
         O::CreateRmp | O::CreateXrcSrq | O::CreateXrq => (Makes, K::Srq),
         O::ModifyRmp | O::QueryRmp | O::ArmXrcSrq | O::QueryXrcSrq | O::ArmRq | O::QueryXrq => {
             (Names, K::Srq)
@@ -60,6 +64,29 @@ pub fn role(opcode: Opcode) -> Option<(Role, ObjectKind)> {
         O::DestroyUctx => (Frees, K::UserContext),
         O::CreateUmem => (Makes, K::Umem),
         O::DestroyUmem => (Frees, K::Umem),
+        O::AllocTransportDomain => (Makes, K::TransportDomain),
+        O::DeallocTransportDomain => (Frees, K::TransportDomain),
+        O::CreateTis => (Makes, K::Tis),
+        O::ModifyTis | O::QueryTis => (Names, K::Tis),
+        O::DestroyTis => (Frees, K::Tis),
+        O::CreateTir => (Makes, K::Tir),
+        O::ModifyTir | O::QueryTir => (Names, K::Tir),
+        O::DestroyTir => (Frees, K::Tir),
+        O::CreateRqt => (Makes, K::Rqt),
+        O::ModifyRqt => (Names, K::Rqt),
+        O::DestroyRqt => (Frees, K::Rqt),
+        O::CreateFlowTable => (Makes, K::FlowTable),
+        O::ModifyFlowTable | O::SetFlowTableRoot => (Names, K::FlowTable),
+        O::DestroyFlowTable => (Frees, K::FlowTable),
+        O::CreateFlowGroup => (Makes, K::FlowGroup),
+        O::DestroyFlowGroup => (Frees, K::FlowGroup),
+        O::SetFlowTableEntry => (Names, K::FlowEntry),
+        O::DeleteFlowTableEntry => (Frees, K::FlowEntry),
+        O::AllocFlowCounter => (Makes, K::FlowCounter),
+        O::QueryFlowCounter => (Names, K::FlowCounter),
+        O::DeallocFlowCounter => (Frees, K::FlowCounter),
+        O::AllocModifyHeaderContext => (Makes, K::ModifyHeader),
+        O::DeallocModifyHeaderContext => (Frees, K::ModifyHeader),
         _ => return None,
     })
 }

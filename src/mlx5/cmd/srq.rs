@@ -8,12 +8,13 @@ use super::mailbox::Output;
 use super::{DONE, Input, Outcome};
 use crate::ib::{Cqn, Pd, Srqn, Xrcd};
 use crate::layout::Layout;
-use crate::mlx5::buffer::{Placement, QueueBuffer, Umems};
+use crate::mlx5::buffer::{Placement, QueueBuffer};
 use crate::mlx5::ifc::{
     ArmRqIn, ArmXrcSrqIn, CreateRmpIn, KERNEL_UID, ModifyRmpIn, Opcode, QueryRmpOut, RmpNumber,
-    Rmpc, Status, TagTopology, Wq, XrcSrqBox, XrcSrqc, XrqBox, Xrqc,
+    Rmpc, Status, TagTopology, Wq, WqType, XrcSrqBox, XrcSrqc, XrqBox, Xrqc,
 };
 use crate::mlx5::objects::Share;
+use crate::mlx5::vhca::{own_cq, own_srq};
 use crate::mlx5::{Card, Core, Mlx5};
 use crate::rdma::{ObjectKind, Srq, SrqAttrs, TagList, Used};
 
@@ -63,22 +64,8 @@ struct Queue {
 impl Queue {
     /// From a `wq` that lies at `offset` in the input.
     fn of(context: &Wq, offset: usize) -> Result<Self, Status> {
-        let umems = Umems {
-            queue: context.get(Wq::WQ_UMEM_ID),
-            offset: context.get(Wq::WQ_UMEM_OFFSET),
-            record: context.get(Wq::DBR_UMEM_ID),
-            is_written: false,
-        };
         Ok(Self {
-            place: Placement {
-                log_page_size: context.get(Wq::LOG_WQ_PG_SZ),
-                page_offset: context.get(Wq::PAGE_OFFSET),
-                list: offset + Wq::PAS,
-                record: context.get(Wq::DBR_ADDR),
-                umems: umems.if_valid(
-                    [Wq::WQ_UMEM_VALID, Wq::DBR_UMEM_VALID].map(|bit| context.get(bit)),
-                )?,
-            },
+            place: Placement::of_wq(context, offset)?,
             log_size: context.get(Wq::LOG_WQ_SZ),
             log_stride: context.get(Wq::LOG_WQ_STRIDE),
             attrs: SrqAttrs {
@@ -88,7 +75,7 @@ impl Queue {
                 cq: Cqn(0),
                 limit: context.get(Wq::LWM),
                 is_cyclic: match context.get(Wq::WQ_TYPE) {
-                    kind @ 0..=1 => kind == 1,
+                    kind @ (WqType::Linked | WqType::Cyclic) => kind == WqType::Cyclic,
                     _ => return Err(Status::BadParam),
                 },
             },
@@ -104,10 +91,12 @@ fn create(
     tags: Option<TagList>,
 ) -> Outcome {
     let Mlx5 {
-        objects,
+        vhcas,
+        numbers,
         capabilities,
         ..
     } = &mut core.adapter;
+    let objects = &vhcas[input.function()].objects;
     if queue.log_size > capabilities.limits.log_max_srq_sz
         || !LOG_STRIDES.contains(&queue.log_stride)
     {
@@ -124,7 +113,7 @@ fn create(
         objects,
     )?;
     let srqn = Srqn(
-        objects
+        numbers
             .srqs
             .pick(|srqn| core.srqs.get(Srqn(srqn)).is_some())?,
     );
@@ -171,15 +160,16 @@ pub fn create_xrq(core: &mut Core, input: &Input) -> Outcome {
     }
     let mut queue = Queue::of(&wq, WQ)?;
     queue.attrs.cq = Cqn(context.get(Xrqc::CQN));
-    adapter
-        .objects
-        .users
-        .require(input.uid(), ObjectKind::Cq, queue.attrs.cq.0)?;
-    core.cqs.named(queue.attrs.cq)?;
-    let share = adapter
+    adapter.vhcas[input.function()].objects.users.require(
+        input.uid(),
+        ObjectKind::Cq,
+        queue.attrs.cq.0,
+    )?;
+    let share = adapter.vhcas[input.function()]
         .objects
         .quota
         .take(TagList::BYTES_EACH << log_tags)?;
+    own_cq(core, input.function(), queue.attrs.cq)?;
     let context = SrqContext::Xrq(Box::new((context, wq, share)));
     create(
         core,
@@ -217,8 +207,11 @@ pub fn create_xrc(core: &mut Core, input: &Input) -> Outcome {
             is_cyclic: false,
         },
     };
-    core.adapter.objects.xrcds.require(queue.attrs.xrcd.0)?;
-    core.cqs.named(queue.attrs.cq)?;
+    core.adapter.vhcas[input.function()]
+        .objects
+        .xrcds
+        .require(queue.attrs.xrcd.0)?;
+    own_cq(core, input.function(), queue.attrs.cq)?;
     create(core, input, &queue, SrqContext::Xrc(context), None)
 }
 
@@ -228,7 +221,7 @@ fn srqn(input: &Input) -> Result<Srqn, Status> {
 }
 
 fn named<'a>(core: &'a mut Core, input: &Input) -> Result<&'a mut Srq<Mlx5>, Status> {
-    let srq = core.srqs.get_mut(srqn(input)?);
+    let srq = own_srq(core, input.function(), srqn(input)?).ok();
     srq.filter(|srq| srq.card.takes(input.opcode()))
         .ok_or(Status::BadResource)
 }
@@ -270,7 +263,7 @@ pub fn query_xrq(core: &mut Core, input: &Input) -> Outcome {
 }
 
 pub fn query_rmp(core: &mut Core, input: &Input) -> Outcome {
-    let srq = core.srqs.named(srqn(input)?)?;
+    let srq = own_srq(core, input.function(), srqn(input)?)?;
     let SrqContext::Plain(context) = srq.card else {
         return Err(Status::BadResource);
     };
@@ -291,7 +284,7 @@ pub fn query_rmp(core: &mut Core, input: &Input) -> Outcome {
 }
 
 pub fn query_xrc(core: &mut Core, input: &Input) -> Outcome {
-    let srq = core.srqs.named(srqn(input)?)?;
+    let srq = own_srq(core, input.function(), srqn(input)?)?;
     let SrqContext::Xrc(context) = srq.card else {
         return Err(Status::BadResource);
     };
@@ -308,7 +301,7 @@ pub fn destroy(card: &mut Card, input: &Input) -> Outcome {
         .qps
         .user_of(Used::Srq(srqn))
         .map(|qpn| (ObjectKind::Qp, qpn.0));
-    require_unused(core, (ObjectKind::Srq, srqn.0), user)?;
+    require_unused(core, input, (ObjectKind::Srq, srqn.0), user)?;
     core.srqs.remove(srqn)?;
     DONE
 }

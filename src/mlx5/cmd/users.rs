@@ -10,8 +10,9 @@ use super::role::{Role, role};
 use super::{DONE, Input, Outcome};
 use crate::layout::Layout;
 use crate::mlx5::ifc::{
-    CreatePsvOut, CreateUmemIn, KERNEL_UID, Opcode, QpNumber, Qpc, ReceiveType, SHARED_UID,
-    ServiceType, Status, UctxNumber, Umem, UmemNumber,
+    CreatePsvOut, CreateUctxIn, CreateUmemIn, FlowCounterNumber, FlowTableIn, KERNEL_UID, Opcode,
+    QpNumber, Qpc, QueryFlowCounterIn, RAW_TX, ReceiveType, SHARED_UID, ServiceType, Status, Uctx,
+    UctxNumber, Umem, UmemNumber,
 };
 use crate::mlx5::objects::{UserMemory, Users};
 use crate::mlx5::{Card, Core};
@@ -22,6 +23,7 @@ use {ObjectKind as K, Opcode as O};
 fn is_open_to(uid: u16, opcode: Opcode) -> bool {
     match (uid, role(opcode)) {
         (KERNEL_UID, _) => true,
+        _ if opcode == O::SetFlowTableRoot => false,
         (SHARED_UID, role) => matches!(role, Some((_, K::Eq | K::CounterSet))),
         (_, Some((_, kind))) => !matches!(kind, K::Eq | K::DeviceMemory | K::UserContext),
         (_, None) => matches!(
@@ -30,6 +32,10 @@ fn is_open_to(uid: u16, opcode: Opcode) -> bool {
                 | O::QueryHcaVportContext
                 | O::QueryAdapter
                 | O::QueryIssi
+                | O::QueryNicVportContext
+                | O::QueryRoceAddress
+                | O::QueryVportState
+                | O::QueryVportCounter
                 | O::QueryVnicEnv
                 | O::QueryLag
                 | O::Nop
@@ -42,8 +48,23 @@ fn number_in(bytes: &[u8], kind: ObjectKind) -> u32 {
     let number = QpNumber(*bytes.first_chunk().unwrap_or(&[0; _])).get(QpNumber::QPN);
     match kind {
         K::Eq | K::CounterSet => number & 0xff,
+        K::FlowCounter | K::ModifyHeader => {
+            FlowCounterNumber(*bytes.first_chunk().unwrap_or(&[0; _]))
+                .get(FlowCounterNumber::FLOW_COUNTER_ID)
+        }
         _ => number,
     }
+}
+
+/// That of the object which a command names.
+fn number_named(input: &Input, kind: ObjectKind) -> Result<u32, Status> {
+    Ok(match kind {
+        K::FlowTable => input.record::<FlowTableIn>()?.get(FlowTableIn::TABLE_ID),
+        K::FlowCounter if input.opcode() == O::QueryFlowCounter => input
+            .record::<QueryFlowCounterIn>()?
+            .get(QueryFlowCounterIn::FLOW_COUNTER_ID),
+        _ => number_in(input.bytes(), kind),
+    })
 }
 
 /// Runs a command if its `uid` may send it, and keeps the books of whose each object is.
@@ -52,7 +73,11 @@ pub fn run_for_user(
     input: &Input,
     run: fn(&mut Card, &Input) -> Outcome,
 ) -> Outcome {
-    let (uid, opcode, objects) = (input.uid(), input.opcode(), &mut card.core.adapter.objects);
+    let (uid, opcode, objects) = (
+        input.uid(),
+        input.opcode(),
+        &mut card.core.adapter.vhcas[input.function()].objects,
+    );
     if !matches!(uid, KERNEL_UID | SHARED_UID) {
         objects.users.contexts().require(uid.into())?;
     }
@@ -62,11 +87,21 @@ pub fn run_for_user(
     // Every queue that a program makes itself needs a umem first.
     if matches!(
         opcode,
-        O::CreateUmem | O::CreateMkey | O::CreatePsv | O::CreateDct
+        O::CreateUmem
+            | O::CreateMkey
+            | O::CreatePsv
+            | O::CreateDct
+            | O::CreateFlowTable
+            | O::AllocFlowCounter
     ) {
         objects.users.note_own_command(uid);
     }
     match role(opcode) {
+        // These are their table's.
+        Some((_, K::FlowGroup | K::FlowEntry)) => {
+            (objects.users).require_own(uid, K::FlowTable, number_named(input, K::FlowTable)?)?;
+            run(card, input)
+        }
         Some((Role::Makes, kind)) if uid != KERNEL_UID => {
             let share = objects.quota.take(Users::BYTES_EACH)?;
             let output = run(card, input)?;
@@ -74,19 +109,21 @@ pub fn run_for_user(
                 (K::Psv, Some(&reply)) => CreatePsvOut(reply).get(CreatePsvOut::PSV0_INDEX),
                 _ => number_in(&output.0, kind),
             };
-            card.core
-                .adapter
+            card.core.adapter.vhcas[input.function()]
                 .objects
                 .users
                 .note_made(uid, kind, number, share);
             Ok(output)
         }
         Some((role @ (Role::Names | Role::Frees), kind)) => {
-            let number = number_in(input.bytes(), kind);
+            let number = number_named(input, kind)?;
             objects.users.require_own(uid, kind, number)?;
             let output = run(card, input)?;
             if role == Role::Frees {
-                card.core.adapter.objects.users.note_freed(kind, number);
+                card.core.adapter.vhcas[input.function()]
+                    .objects
+                    .users
+                    .note_freed(kind, number);
             }
             Ok(output)
         }
@@ -129,9 +166,14 @@ pub fn check_own_qp(users: &Users, uid: u16, context: &Qpc) -> Result<(), Status
     require_counter_set(users, uid, context.get(C::COUNTER_SET_ID))
 }
 
-pub fn create_context(core: &mut Core) -> Outcome {
-    let objects = &mut core.adapter.objects;
-    let uid = u16::try_from(objects.users.create(&objects.quota)?).or(Err(Status::ExceedLim))?;
+pub fn create_context(core: &mut Core, input: &Input) -> Outcome {
+    let objects = &mut core.adapter.vhcas[input.function()].objects;
+    let rights = input
+        .nested::<Uctx>(CreateUctxIn::UCTX)
+        .unwrap_or_default()
+        .get(Uctx::CAP);
+    let uid = u16::try_from(objects.users.create(rights & RAW_TX != 0, &objects.quota)?)
+        .or(Err(Status::ExceedLim))?;
     Ok(Output::of(
         &UctxNumber::default().with(UctxNumber::UID, uid),
     ))
@@ -140,17 +182,27 @@ pub fn create_context(core: &mut Core) -> Outcome {
 pub fn destroy_context(core: &mut Core, input: &Input) -> Outcome {
     let (uid, users) = (
         input.record::<UctxNumber>()?.get(UctxNumber::UID),
-        &core.adapter.objects.users,
+        &core.adapter.vhcas[input.function()].objects.users,
     );
     users.contexts().require(uid.into())?;
-    require_unused(core, (K::UserContext, uid.into()), users.any_object_of(uid))?;
-    core.adapter.objects.users.destroy(uid);
+    require_unused(
+        core,
+        input,
+        (K::UserContext, uid.into()),
+        users.any_object_of(uid),
+    )?;
+    core.adapter.vhcas[input.function()]
+        .objects
+        .users
+        .destroy(uid);
     DONE
 }
 
 pub fn create_umem(core: &mut Core, input: &Input) -> Outcome {
-    let (given, objects): (Umem, _) =
-        (input.nested(CreateUmemIn::UMEM)?, &mut core.adapter.objects);
+    let (given, objects): (Umem, _) = (
+        input.nested(CreateUmemIn::UMEM)?,
+        &mut core.adapter.vhcas[input.function()].objects,
+    );
     let count = usize::try_from(given.get(Umem::NUM_OF_MTT)).or(Err(Status::BadInputLength))?;
     let entries = input.list(CreateUmemIn::UMEM + Umem::MTT, count)?;
     let shape = (
@@ -168,7 +220,7 @@ pub fn create_umem(core: &mut Core, input: &Input) -> Outcome {
 pub fn destroy_umem(core: &mut Core, input: &Input) -> Outcome {
     let (number, umems) = (
         input.record::<UmemNumber>()?.get(UmemNumber::UMEM_ID),
-        &mut core.adapter.objects.umems,
+        &mut core.adapter.vhcas[input.function()].objects.umems,
     );
     if Arc::strong_count(umems.require(number)?) > 1 {
         return Err(Status::BadResState);

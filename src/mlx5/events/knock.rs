@@ -8,10 +8,9 @@ use super::{eq_id, port_event};
 use crate::layout::Layout;
 use crate::mlx5::Core;
 use crate::mlx5::ifc::{Eqe, EventType, PortChange};
+use crate::pci::Function;
 use crate::rdma::announcer::{Announcer, News};
 use crate::rdma::{EqId, Sleeper, Timer, eq};
-
-const SLEEPER: Sleeper = Sleeper::Adapter(0);
 
 impl PortChange {
     fn is_state(self) -> bool {
@@ -43,57 +42,66 @@ pub struct Listener {
 }
 
 /// QP0 has come up or gone, so the driver is being loaded or removed.
-pub fn expect_listener(core: &mut Core, is_open: bool) {
-    let announcer = &mut core.adapter.listener.announcer;
+pub fn expect_listener(core: &mut Core, function: Function, is_open: bool) {
+    let announcer = &mut core.adapter.vhcas[function].listener.announcer;
     if !is_open {
         *announcer = Announcer::default();
     } else if announcer.open() {
-        knock(core);
+        knock(core, function);
     }
 }
 
 /// Sees each event on its way into an EQ, and knocks ahead of it if need be.
-pub fn before_event(core: &mut Core, id: EqId, eqe: &Eqe) {
+pub fn before_event(core: &mut Core, EqId { function, eqn }: EqId, eqe: &Eqe) {
     if eqe.get(Eqe::TYPE) != EventType::PortChange {
         return;
     }
-    let (change, listener) = (eqe.get(Eqe::SUB_TYPE), &mut core.adapter.listener);
+    let (change, listener) = (
+        eqe.get(Eqe::SUB_TYPE),
+        &mut core.adapter.vhcas[function].listener,
+    );
     // A port that is down is news only if that corrects some.
     if change != PortChange::Down || !listener.announcer.news().is_empty() {
-        listener.eqn = id.eqn;
+        listener.eqn = eqn;
         if listener.announcer.note(change) {
-            knock(core);
+            knock(core, function);
         }
     }
 }
 
-pub fn on_eq_emptied(core: &mut Core, id: EqId) {
-    let listener = &mut core.adapter.listener;
-    if listener.eqn == id.eqn
+pub fn on_eq_emptied(core: &mut Core, EqId { function, eqn }: EqId) {
+    let listener = &mut core.adapter.vhcas[function].listener;
+    if listener.eqn == eqn
         && let Some(pause) = listener.announcer.on_read()
     {
-        core.schedule.start(&mut listener.timer, SLEEPER, pause);
+        core.schedule
+            .start(&mut listener.timer, Sleeper::Adapter(function.0), pause);
     }
 }
 
-pub fn wake(core: &mut Core) {
-    let listener = &mut core.adapter.listener;
-    if core.schedule.has_expired(&mut listener.timer, SLEEPER) && listener.announcer.repeat() {
-        knock(core);
+pub fn wake(core: &mut Core, function: Function) {
+    let listener = &mut core.adapter.vhcas[function].listener;
+    if core
+        .schedule
+        .has_expired(&mut listener.timer, Sleeper::Adapter(function.0))
+        && listener.announcer.repeat()
+    {
+        knock(core, function);
     }
 }
 
-fn knock(core: &mut Core) {
+fn knock(core: &mut Core, function: Function) {
     log::debug!("asking whether the driver hears events");
-    let id = eq_id(core.adapter.listener.eqn);
+    let id = eq_id(function, core.adapter.vhcas[function].listener.eqn);
     eq::push(core, id, port_event(PortChange::Guid));
 }
 
 /// The driver has read the GUID table for itself, which is its answer.
-pub fn on_guids_read(core: &mut Core) {
-    let listener = &mut core.adapter.listener;
-    core.schedule.forget(&mut listener.timer, SLEEPER);
-    let id = eq_id(listener.eqn);
+pub fn on_guids_read(core: &mut Core, function: Function) {
+    let listener = &mut core.adapter.vhcas[function].listener;
+    core.schedule
+        .forget(&mut listener.timer, Sleeper::Adapter(function.0));
+    let id = eq_id(function, listener.eqn);
     for change in listener.announcer.on_answer() {
         log::debug!("the driver gets a port event again");
         eq::push(core, id, port_event(change));

@@ -6,16 +6,15 @@ use std::collections::BTreeMap;
 
 pub use knock::{Listener, before_event, expect_listener, on_eq_emptied, on_guids_read, wake};
 
-use super::ifc::{Eqe, EventType, FaultSubtype, FaultType, PortChange};
+use super::ifc::{Eqe, EventType, FaultSubtype, FaultType, PortChange, ServiceType};
 use super::vocabulary::EventHead;
-use super::{Core, PORT};
+use super::{Core, Endpoint, PORT, eswitch};
 use crate::hook::Part;
-use crate::ib::Qpn;
 use crate::ib::attributes::PortInfo;
 use crate::layout::Layout;
 use crate::pci::Function;
 use crate::port::Settings;
-use crate::rdma::{AsyncEvent, CqFailure, Entry, EqEntry, EqId, PageFault, QpEvent, eq};
+use crate::rdma::{AsyncEvent, Cq, CqFailure, Entry, EqEntry, EqId, PageFault, QpEvent, Srq, eq};
 
 /// What CREATE_EQ said of an EQ.
 #[derive(Clone, Copy)]
@@ -41,6 +40,10 @@ impl Routes {
         Some(self.0.get(&eqn)?.uar)
     }
 
+    pub fn eqns(&self) -> Vec<u8> {
+        self.0.keys().copied().collect()
+    }
+
     pub fn has_eq_on(&self, uar: u32) -> bool {
         self.0.values().any(|own| own.uar == uar)
     }
@@ -52,8 +55,7 @@ impl Routes {
     }
 }
 
-pub fn eq_id(eqn: u8) -> EqId {
-    let function = Function::PF;
+pub fn eq_id(function: Function, eqn: u8) -> EqId {
     EqId { function, eqn }
 }
 
@@ -64,6 +66,7 @@ impl Entry for Eqe {
         Part::at::<Self>("eqe", 0).showing(match self.get(Self::TYPE) {
             EventType::Command => &["VECTOR"],
             EventType::PageRequest => &["FUNC_ID", "NUM_PAGES"],
+            EventType::VportChange => &["VPORT_NUM"],
             EventType::CqError => &["CQN", "SYNDROME"],
             EventType::PortChange => &["SUB_TYPE", "PORT"],
             EventType::PageFault if self.get(Self::FAULT) == FaultSubtype::Wqe => {
@@ -87,6 +90,7 @@ impl EqEntry for Eqe {
         EventHead::default()
             .with(EventHead::EVENT, self.get(Self::TYPE))
             .with(EventHead::EQN, eq.eqn)
+            .with(EventHead::FUNCTION, eq.function.0)
     }
 }
 
@@ -101,27 +105,50 @@ fn port_event(change: PortChange) -> Eqe {
         .with(Eqe::PORT, PORT)
 }
 
+/// An event about an object that does not exist goes to the PF.
 pub fn raise(core: &mut Core, event: AsyncEvent) {
-    let eqe = match event {
+    let srq_owner = |srqn| core.srqs.get(srqn).map(Srq::owner);
+    let (owner, eqe) = match event {
         AsyncEvent::Completion(id, cqn) => {
             return eq::post(core, id, about(EventType::Completion, cqn.0));
         }
-        AsyncEvent::Qp(qpn, event) => about(type_of(event), qpn.0),
-        AsyncEvent::SrqFatal(srqn) => about(EventType::SrqFatal, srqn.0),
-        AsyncEvent::SrqLimit(srqn) => about(EventType::SrqLimit, srqn.0),
+        AsyncEvent::Qp(qpn, event) => (None, about(type_of(event), qpn.0)),
+        AsyncEvent::SrqFatal(srqn) => (srq_owner(srqn), about(EventType::SrqFatal, srqn.0)),
+        AsyncEvent::SrqLimit(srqn) => (srq_owner(srqn), about(EventType::SrqLimit, srqn.0)),
         AsyncEvent::CqError(cqn, failure) => {
             let syndrome = match failure {
                 CqFailure::Overrun => Eqe::CQ_OVERRUN,
                 CqFailure::Access => Eqe::CQ_ACCESS_VIOLATION,
             };
-            (about(EventType::CqError, cqn.0).with(Eqe::CQN, cqn.0)).with(Eqe::SYNDROME, syndrome)
+            let eqe = about(EventType::CqError, cqn.0).with(Eqe::CQN, cqn.0);
+            (
+                core.cqs.get(cqn).map(Cq::owner),
+                eqe.with(Eqe::SYNDROME, syndrome),
+            )
         }
-        AsyncEvent::PortState {
-            is_active: true, ..
-        } => port_event(PortChange::Active),
-        AsyncEvent::PortState { .. } => port_event(PortChange::Down),
+        AsyncEvent::PortState { .. } => return eswitch::report_links(core),
     };
-    route(core, eqe);
+    route(core, owner.unwrap_or(Function::PF), eqe);
+}
+
+pub fn raise_on_qp(core: &mut Core, qp: &Endpoint, event: QpEvent) {
+    let queue_type = match qp.card.service() {
+        ServiceType::Rq => 1,
+        ServiceType::Sq => 2,
+        _ => 0,
+    };
+    let eqe = about(type_of(event), qp.qpn.0);
+    route(core, qp.owner, eqe.with(Eqe::QUEUE_TYPE, queue_type));
+}
+
+pub fn report_port(core: &mut Core, function: Function, change: PortChange) {
+    route(core, function, port_event(change));
+}
+
+/// Tells the PF that a vport has other addresses now.
+pub fn report_vport(core: &mut Core, vport: Function) {
+    let eqe = Eqe::default().with(Eqe::TYPE, EventType::VportChange);
+    route(core, Function::PF, eqe.with(Eqe::VPORT_NUM, vport.0.into()));
 }
 
 fn type_of(event: QpEvent) -> EventType {
@@ -138,7 +165,8 @@ fn type_of(event: QpEvent) -> EventType {
 }
 
 /// No bytes count as committed, so the driver maps all that is left of the work.
-pub fn report_page_fault(core: &mut Core, qpn: Qpn, fault: &PageFault) {
+pub fn report_page_fault(core: &mut Core, qp: &Endpoint, fault: &PageFault) {
+    let qpn = qp.qpn;
     let in_wqe = |kind, number, index| {
         about(EventType::PageFault, number)
             .with(Eqe::FAULT, FaultSubtype::Wqe)
@@ -168,23 +196,37 @@ pub fn report_page_fault(core: &mut Core, qpn: Qpn, fault: &PageFault) {
             .with(Eqe::RDMA_VA, reth.address)
             .with(Eqe::RDMA_OP_LEN, reth.len),
     };
-    route(core, eqe);
+    route(core, qp.owner, eqe);
 }
 
-pub fn report_drained(core: &mut Core, target: Qpn) {
-    route(core, about(EventType::DctDrained, target.0));
+pub fn report_drained(core: &mut Core, target: &Endpoint) {
+    route(
+        core,
+        target.owner,
+        about(EventType::DctDrained, target.qpn.0),
+    );
 }
 
 /// Asks for pages, or with a negative `count` offers some. Returns whether any EQ takes such events.
 pub fn request_pages(core: &mut Core, count: i32) -> bool {
     let eqe = Eqe::default().with(Eqe::TYPE, EventType::PageRequest);
-    route(core, eqe.with(Eqe::NUM_PAGES, count.cast_unsigned()));
-    (core.adapter.routes.eq_for(EventType::PageRequest)).is_some()
+    route(
+        core,
+        Function::PF,
+        eqe.with(Eqe::NUM_PAGES, count.cast_unsigned()),
+    );
+    (core.adapter.vhcas[Function::PF]
+        .routes
+        .eq_for(EventType::PageRequest))
+    .is_some()
 }
 
-fn route(core: &mut Core, eqe: Eqe) {
-    if let Some(eqn) = core.adapter.routes.eq_for(eqe.get(Eqe::TYPE)) {
-        eq::post(core, eq_id(eqn), eqe);
+fn route(core: &mut Core, function: Function, eqe: Eqe) {
+    if let Some(eqn) = core.adapter.vhcas[function]
+        .routes
+        .eq_for(eqe.get(Eqe::TYPE))
+    {
+        eq::post(core, eq_id(function, eqn), eqe);
     }
 }
 
@@ -210,8 +252,10 @@ pub fn report_settings(core: &mut Core, old: &Settings, reregister: bool) {
         (old.guids != new.guids || has_new_prefix, PortChange::Guid),
         (reregister, PortChange::ClientReregister),
     ] {
-        if has_changed {
-            route(core, port_event(change));
+        for function in (0..=core.adapter.vhcas.vfs()).map(Function) {
+            if has_changed {
+                report_port(core, function, change);
+            }
         }
     }
 }

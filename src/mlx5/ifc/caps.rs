@@ -3,9 +3,13 @@
 /// QUERY_HCA_CAP and SET_HCA_CAP have one of these in their op modifier, above bit 0.
 pub mod cap_type {
     pub const GENERAL: u16 = 0;
+    pub const ETHERNET: u16 = 1;
     pub const ODP: u16 = 2;
     pub const ATOMIC: u16 = 3;
+    pub const ROCE: u16 = 4;
     pub const FLOW_TABLE: u16 = 7;
+    pub const ESWITCH_FLOW_TABLE: u16 = 8;
+    pub const ESWITCH: u16 = 9;
     pub const DEVICE_MEMORY: u16 = 0xf;
 }
 
@@ -96,6 +100,44 @@ ifc! {
         RNDV_OFFLOAD_RC: bool = (0x5f1, 1);
         LOG_TAG_MATCHING_LIST_SZ: u8 = (0x5f3, 5);
         LOG_MAX_XRQ: u8 = (0x5fb, 5);
+        VHCA_ID: u16 = (0x30, 16);
+        /// 1 is Ethernet.
+        PORT_TYPE: u8 = (0x1b6, 2);
+        VPORT_COUNTERS: bool = (0x181, 1);
+        /// It may configure the other functions' vports.
+        VPORT_GROUP_MANAGER: bool = (0x1a0, 1);
+        /// The port is asked about by commands, and not by MADs.
+        IB_VIRT: bool = (0x1a2, 1);
+        NIC_FLOW_TABLE: bool = (0x1a6, 1);
+        ESWITCH_MANAGER: bool = (0x1a7, 1);
+        ETH_NET_OFFLOADS: bool = (0x21c, 1);
+        ROCE: bool = (0x21d, 1);
+        STRIDING_RQ: bool = (0x201, 1);
+        EXT_STRIDE_NUM_RANGE: bool = (0x3a0, 1);
+        UMR_PTR_RLKY: bool = (0x230, 1);
+        LOG_MIN_STRIDE_SZ_RQ: u8 = (0x3ab, 5);
+        LOG_MAX_STRIDE_SZ_RQ: u8 = (0x3a3, 5);
+        MODIFY_RQ_COUNTER_SET_ID: bool = (0x184, 1);
+        NIC_RECEIVE_STEERING_DISCARD: bool = (0x340, 1);
+        LOG_MAX_TRANSPORT_DOMAIN: u8 = (0x323, 5);
+        LOG_MAX_FLOW_COUNTER_BULK: u8 = (0x348, 8);
+        MAX_FLOW_COUNTER_15_0: u16 = (0x350, 16);
+        LOG_MAX_RQ: u8 = (0x363, 5);
+        LOG_MAX_SQ: u8 = (0x36b, 5);
+        LOG_MAX_TIR: u8 = (0x373, 5);
+        LOG_MAX_TIS: u8 = (0x37b, 5);
+        LOG_MAX_RQT: u8 = (0x38b, 5);
+        LOG_MAX_RQT_SIZE: u8 = (0x393, 5);
+        LOG_MAX_WQ_SZ: u8 = (0x3db, 5);
+        NIC_VPORT_CHANGE_EVENT: bool = (0x3e0, 1);
+        DISABLE_LOCAL_LB_UC: bool = (0x3e1, 1);
+        DISABLE_LOCAL_LB_MC: bool = (0x3e2, 1);
+        LOG_MAX_VLAN_LIST: u8 = (0x3eb, 5);
+        LOG_MAX_CURRENT_MC_LIST: u8 = (0x3f3, 5);
+        LOG_MAX_CURRENT_UC_LIST: u8 = (0x3fb, 5);
+        LOG_MAX_L2_TABLE: u8 = (0x483, 5);
+        /// The rights that a user context can have. Bit 0 lets it send raw frames.
+        UCTX_CAP: u32 = (0x6a0, 32);
     }
 
     AtomicCaps[0x100] = atomic_caps {
@@ -134,5 +176,105 @@ ifc! {
         MEMIC_BAR_START_ADDR: u64 = (0x40, 64);
         MEMIC_BAR_SIZE: u32 = (0x80, 32);
         MAX_MEMIC_SIZE: u32 = (0xa0, 32);
+    }
+
+    EthernetCaps[0x100] = per_protocol_networking_offload_caps {
+        CSUM_CAP: bool = (0x0, 1);
+        VLAN_CAP: bool = (0x1, 1);
+        SELF_LB_EN_MODIFIABLE: bool = (0x8, 1);
+        MAX_LSO_CAP: u8 = (0xb, 5);
+        /// 2 asks for no header in the WQE.
+        WQE_INLINE_MODE: u8 = (0x12, 2);
+        RSS_IND_TBL_CAP: u8 = (0x14, 4);
+        REG_UMR_SQ: bool = (0x18, 1);
+        SCATTER_FCS: bool = (0x19, 1);
+        ENHANCED_MULTI_PKT_SEND_WQE: bool = (0x1a, 1);
+    }
+
+    RoceCaps[0x100] = roce_cap {
+        SW_R_ROCE_SRC_UDP_PORT: bool = (0x4, 1);
+        /// A bit each for the GRH, IPv4 and IPv6.
+        L3_TYPE: u8 = (0x8c, 4);
+        /// Bit 0 is v1, and bit 2 is v2.
+        ROCE_VERSION: u8 = (0x98, 8);
+        R_ROCE_DEST_UDP_PORT: u16 = (0xb0, 16);
+        R_ROCE_MAX_SRC_UDP_PORT: u16 = (0xc0, 16);
+        R_ROCE_MIN_SRC_UDP_PORT: u16 = (0xd0, 16);
+        ROCE_ADDRESS_TABLE_SIZE: u16 = (0xf0, 16);
+    }
+
+    NicFlowCaps[0x180] = flow_table_nic_cap {
+        /// An entry may have both TIRs and a table as its destinations.
+        NIC_RX_MULTI_PATH_TIRS: bool = (0x0, 1);
+    }, nested {
+        FLOW_TABLE_PROPERTIES_NIC_RECEIVE = 0x200;
+        FLOW_TABLE_PROPERTIES_NIC_RECEIVE_RDMA = 0x400;
+        FLOW_TABLE_PROPERTIES_NIC_TRANSMIT = 0x800;
+    }
+
+    EswitchFlowCaps[0x100] = flow_table_eswitch_cap {
+        /// The registers that a frame can take from the FDB to a vport.
+        FDB_TO_VPORT_REG_C_ID: u8 = (0x0, 8);
+    }, nested {
+        FLOW_TABLE_PROPERTIES_NIC_ESW_FDB = 0x200;
+        FLOW_TABLE_PROPERTIES_ESW_ACL_INGRESS = 0x400;
+        FLOW_TABLE_PROPERTIES_ESW_ACL_EGRESS = 0x600;
+    }
+
+    /// Of one type of table.
+    TableCaps[0x40] = flow_table_prop_layout {
+        FT_SUPPORT: bool = (0x0, 1);
+        FLOW_COUNTER: bool = (0x2, 1);
+        FLOW_MODIFY_EN: bool = (0x3, 1);
+        MODIFY_ROOT: bool = (0x4, 1);
+        IDENTIFIED_MISS_TABLE_MODE: bool = (0x5, 1);
+        FLOW_TABLE_MODIFY: bool = (0x6, 1);
+        RESET_ROOT_TO_DEFAULT: bool = (0x9, 1);
+        TABLE_MISS_ACTION_DOMAIN: bool = (0x17, 1);
+        LOG_MAX_FT_SIZE: u8 = (0x22, 6);
+        LOG_MAX_MODIFY_HEADER_CONTEXT: u8 = (0x28, 8);
+        MAX_MODIFY_HEADER_ACTIONS: u8 = (0x30, 8);
+        MAX_FT_LEVEL: u8 = (0x38, 8);
+        LOG_MAX_FT_NUM: u8 = (0x78, 8);
+        LOG_MAX_FLOW_COUNTER: u8 = (0x90, 8);
+        LOG_MAX_DESTINATION: u8 = (0x98, 8);
+        LOG_MAX_FLOW: u8 = (0xb8, 8);
+    }, nested {
+        FT_FIELD_SUPPORT = 0x100;
+        FT_FIELD_BITMASK_SUPPORT = 0x180;
+    }
+
+    MatchCaps[0x10] = flow_table_fields_supported {
+        OUTER_DMAC: bool = (0x0, 1);
+        OUTER_SMAC: bool = (0x1, 1);
+        OUTER_ETHER_TYPE: bool = (0x2, 1);
+        OUTER_IP_VERSION: bool = (0x3, 1);
+        OUTER_FIRST_PRIO: bool = (0x4, 1);
+        OUTER_FIRST_CFI: bool = (0x5, 1);
+        OUTER_FIRST_VID: bool = (0x6, 1);
+        OUTER_IPV4_TTL: bool = (0x7, 1);
+        OUTER_SECOND_PRIO: bool = (0x8, 1);
+        OUTER_SECOND_CFI: bool = (0x9, 1);
+        OUTER_SECOND_VID: bool = (0xa, 1);
+        OUTER_SIP: bool = (0xc, 1);
+        OUTER_DIP: bool = (0xd, 1);
+        OUTER_FRAG: bool = (0xe, 1);
+        OUTER_IP_PROTOCOL: bool = (0xf, 1);
+        OUTER_IP_ECN: bool = (0x10, 1);
+        OUTER_IP_DSCP: bool = (0x11, 1);
+        OUTER_UDP_SPORT: bool = (0x12, 1);
+        OUTER_UDP_DPORT: bool = (0x13, 1);
+        OUTER_TCP_SPORT: bool = (0x14, 1);
+        OUTER_TCP_DPORT: bool = (0x15, 1);
+        OUTER_TCP_FLAGS: bool = (0x16, 1);
+        SOURCE_ESWITCH_PORT: bool = (0x1f, 1);
+        METADATA_REG_C_0: bool = (0x7f, 1);
+    }
+
+    EswitchCaps[0x100] = e_switch_cap {
+        VPORT_CVLAN_STRIP: bool = (0x1, 1);
+        VPORT_CVLAN_INSERT_IF_NOT_EXIST: bool = (0x3, 1);
+        ESW_UPLINK_INGRESS_ACL: bool = (0x8, 1);
+        NIC_VPORT_NODE_GUID_MODIFY: bool = (0x1e, 1);
     }
 }

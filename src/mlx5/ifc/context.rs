@@ -17,6 +17,9 @@ codes! {
         Qp0 = 0x7 "QP0",
         Qp1 = 0x8 "QP1",
         Umr = 0xc "REG_UMR",
+        /// Only CREATE_SQ and CREATE_RQ make these. The numbers are the model's.
+        Sq = 0xf0 "SQ",
+        Rq = 0xf1 "RQ",
     }
 
     /// `qp.h`: where a QP's receives come from.
@@ -24,6 +27,14 @@ codes! {
         Ring = 0 "NON_ZERO_RQ",
         Shared = 1 "SRQ_RQ",
         None = 3 "ZERO_LEN_RQ",
+    }
+
+    /// `MLX5_WQ_TYPE_*`.
+    WqType: u8 {
+        Linked = 0 "LINKED_LIST",
+        Cyclic = 1 "CYCLIC",
+        LinkedStriding = 2 "LINKED_LIST_STRIDING_RQ",
+        CyclicStriding = 3 "CYCLIC_STRIDING_RQ",
     }
 
     /// `MLX5_MKC_ACCESS_MODE_*`: what an mkey's translations are.
@@ -130,6 +141,10 @@ ifc! {
         FLOW_LABEL: u32 = (0x6c, 20);
         SL: u8 = (0x124, 4);
         VHCA_PORT_NUM: u8 = (0x128, 8);
+        UDP_SPORT: u16 = (0x110, 16);
+        ETH_PRIO: u8 = (0x121, 3);
+        RMAC_47_32: u16 = (0x130, 16);
+        RMAC_31_0: u32 = (0x140, 32);
     }, nested {
         RGID_RIP = 0x80;
     }
@@ -153,7 +168,9 @@ ifc! {
         MTU: u8 = (0x145, 3).names(MTUS);
         PORT: u8 = (0x148, 8);
         PKEY_INDEX: u16 = (0x150, 16);
+        MY_ADDR_INDEX: u8 = (0x168, 8);
         HOP_LIMIT: u8 = (0x178, 8);
+        ETH_PRIO: u8 = (0x1b5, 3);
         DC_ACCESS_KEY_VIOLATION_COUNT: u32 = (0x180, 32);
     }
 
@@ -255,8 +272,7 @@ ifc! {
     }
 
     Wq[0xc0] = wq {
-        /// 0 is a linked list.
-        WQ_TYPE: u8 = (0x0, 4).names(&[("LINKED_LIST", 0), ("CYCLIC", 1)]);
+        WQ_TYPE: WqType = (0x0, 4);
         WQ_SIGNATURE: bool = (0x4, 1);
         PAGE_OFFSET: u8 = (0x2b, 5);
         /// The limit.
@@ -272,6 +288,13 @@ ifc! {
         DBR_UMEM_ID: u32 = (0x140, 32);
         WQ_UMEM_ID: u32 = (0x160, 32);
         WQ_UMEM_OFFSET: u64 = (0x180, 64);
+        UAR_PAGE: u32 = (0x68, 24);
+        HW_COUNTER: u32 = (0xc0, 32);
+        /// Less 9, and signed.
+        LOG_WQE_NUM_OF_STRIDES: u8 = (0x134, 4);
+        TWO_BYTE_SHIFT_EN: bool = (0x138, 1);
+        /// Less 6.
+        LOG_WQE_STRIDE_SIZE: u8 = (0x13d, 3);
     }, nested {
         PAS = 0x600;
     }

@@ -6,6 +6,8 @@ use crate::layout::layout;
 /// The `uid` of the kernel's own commands, and that of objects which every program may use.
 pub const KERNEL_UID: u16 = 0;
 pub const SHARED_UID: u16 = 0xffff;
+/// `MLX5_UCTX_CAP_RAW_TX`: the right of a user context whose program has `CAP_NET_RAW`.
+pub const RAW_TX: u32 = 1;
 
 layout! {
     /// `cmd_hca_cap`.

@@ -18,6 +18,7 @@ codes! {
         Command = 0x0a "CMD",
         PageRequest = 0x0b "PAGE_REQUEST",
         PageFault = 0x0c "PAGE_FAULT",
+        VportChange = 0x0d "NIC_VPORT_CHANGE",
         InvalidRequest = 0x10 "WQ_INVAL_REQ_ERROR",
         AccessError = 0x11 "WQ_ACCESS_ERROR",
         SrqFatal = 0x12 "SRQ_CATAS_ERROR",
@@ -102,6 +103,10 @@ layout! {
         /// Whose pages, and how many. A negative count offers them back.
         FUNC_ID: u16 = at(0x22);
         NUM_PAGES: u32 = at(0x24);
+        /// Whose addresses have changed.
+        VPORT_NUM: u16 = at(0x22);
+        /// What kind of queue has the `number`.
+        QUEUE_TYPE: u8 = at(0x34).names(&[("QP", 0), ("RQ", 1), ("SQ", 2)]);
         PORT: u8 = byte(0x28, 7, 4);
         /// Why a CQ failed.
         SYNDROME: u8 = at(0x2b).cases(&[("CQ_ERROR", Eqe::CQ_ERRORS)]);
@@ -142,6 +147,24 @@ layout! {
         QPN: u32 = wide(0x39, 3);
         WQE_COUNTER: u32 = wide(0x3c, 2);
         OPCODE: CqeOpcode = byte(0x3f, 7, 4);
+        /// For RoCE: 0 is v1, 1 is IPv6 and 2 is IPv4.
+        ROCE_L3_TYPE: u8 = word(0x18, 25, 24);
+        /// There was a VLAN tag, and it is here and not in the buffer.
+        VLAN_STRIPPED: bool = byte(0x1d, 0, 0);
+        VLAN_INFO: u16 = at(0x1e);
+        /// From here on, an RQ's. That of a striding one has its first stride as `wqe_counter`.
+        WQE_ID: u32 = wide(0x02, 2);
+        RSS_HASH_RESULT: u32 = at(0x0c);
+        RSS_HASH_TYPE: u8 = at(0x10);
+        CHECK_SUM: u16 = at(0x14);
+        L2_OK: bool = byte(0x1c, 0, 0);
+        IP_FRAG: bool = byte(0x1d, 7, 7);
+        L4_HDR_TYPE: u8 = byte(0x1d, 6, 4).names(&[("TCP", 1), ("UDP", 2), ("TCP_ACK", 3), ("TCP_ACK_AND_DATA", 4)]);
+        L3_HDR_TYPE: u8 = byte(0x1d, 3, 2).names(&[("IPV6", 1), ("IPV4", 2)]);
+        FILLER: bool = word(0x2c, 31, 31);
+        STRIDES: u32 = word(0x2c, 30, 16);
+        FRAME_BYTES: u32 = word(0x2c, 15, 0);
+        FLOW_TAG: u32 = wide(0x39, 3);
         /// From here on, rdma-core's fields for tag matching. A message's own header lies over the first two.
         SUCCESS: bool = byte(0x00, 7, 7);
         HW_PHASE_CNT: u16 = at(0x04);

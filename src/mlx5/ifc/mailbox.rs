@@ -1,8 +1,6 @@
 //! The input and the output of each command. One record serves both where they have one shape.
 
 use super::{FaultType, Opcode, Status};
-use crate::ib::Lid;
-use crate::ib::attributes::{PhysicalState, PortState};
 
 ifc! {
     /// How every input starts.
@@ -121,33 +119,6 @@ ifc! {
 
     MadIfcOut[0x110] = mad_ifc_out {}, nested {
         RESPONSE_MAD_PACKET = 0x80;
-    }
-
-    VportIn[0x10] = query_hca_vport_context_in | query_vnic_env_in {
-        OTHER_VPORT: bool = (0x40, 1);
-    }
-
-    QueryHcaVportContextOut[0x210] = query_hca_vport_context_out {}, nested {
-        HCA_VPORT_CONTEXT = 0x80;
-    }
-
-    HcaVportContext[0x70] = hca_vport_context {
-        HAS_SMI: bool = (0x101, 1);
-        GRH_REQUIRED: bool = (0x103, 1);
-        PORT_PHYSICAL_STATE: PhysicalState = (0x110, 4);
-        PORT_STATE: PortState = (0x118, 4);
-        VPORT_STATE: PortState = (0x11c, 4);
-        SYSTEM_IMAGE_GUID: u64 = (0x140, 64);
-        PORT_GUID: u64 = (0x180, 64);
-        NODE_GUID: u64 = (0x1c0, 64);
-        CAP_MASK1: u32 = (0x200, 32);
-        LID: Lid = (0x300, 16);
-        LMC: u8 = (0x318, 3);
-        SUBNET_TIMEOUT: u8 = (0x31b, 5);
-        SM_LID: Lid = (0x320, 16);
-        SM_SL: u8 = (0x330, 4);
-        QKEY_VIOLATION_COUNTER: u16 = (0x340, 16);
-        PKEY_VIOLATION_COUNTER: u16 = (0x350, 16);
     }
 
     UarNumber[0x10] = alloc_uar_out | dealloc_uar_in {
@@ -315,6 +286,15 @@ ifc! {
         UID: u16 = (0x50, 16);
     }
 
+    CreateUctxIn[0x14] = create_uctx_in {}, nested {
+        UCTX = 0x80;
+    }
+
+    Uctx[0x4] = uctx {
+        /// As `uctx_cap`.
+        CAP: u32 = (0x0, 32);
+    }
+
     CreateUmemIn[0x30] = create_umem_in {}, nested {
         UMEM = 0x80;
     }
@@ -392,8 +372,16 @@ ifc! {
 /// `driver.h`, `MLX5_REG_*`: what ACCESS_REG reaches.
 pub mod register {
     pub const PCAP: u16 = 0x5001;
+    pub const PMLP: u16 = 0x5002;
+    pub const PMTU: u16 = 0x5003;
+    pub const PTYS: u16 = 0x5004;
+    pub const PAOS: u16 = 0x5006;
+    pub const PFCC: u16 = 0x5007;
+    pub const PPCNT: u16 = 0x5008;
+    pub const PVLC: u16 = 0x500f;
     pub const NODE_DESC: u16 = 0x6001;
     pub const HOST_ENDIANNESS: u16 = 0x7004;
+    pub const MCIA: u16 = 0x9014;
     pub const MCQS: u16 = 0x9060;
     pub const MCQI: u16 = 0x9061;
     pub const MCAM: u16 = 0x907f;
@@ -401,8 +389,16 @@ pub mod register {
 
     pub(super) const NAMES: crate::layout::Names = &[
         ("PCAP", PCAP as u64),
+        ("PMLP", PMLP as u64),
+        ("PMTU", PMTU as u64),
+        ("PTYS", PTYS as u64),
+        ("PAOS", PAOS as u64),
+        ("PFCC", PFCC as u64),
+        ("PPCNT", PPCNT as u64),
+        ("PVLC", PVLC as u64),
         ("NODE_DESC", NODE_DESC as u64),
         ("HOST_ENDIANNESS", HOST_ENDIANNESS as u64),
+        ("MCIA", MCIA as u64),
         ("MCQS", MCQS as u64),
         ("MCQI", MCQI as u64),
         ("MCAM", MCAM as u64),

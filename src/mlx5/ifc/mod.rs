@@ -34,9 +34,12 @@ mod command;
 mod context;
 mod devx;
 mod entry;
+mod flow;
 mod mailbox;
+mod nic;
 #[cfg(test)]
 mod tests;
+mod vport;
 mod wqe;
 
 pub use caps::*;
@@ -44,5 +47,8 @@ pub use command::*;
 pub use context::*;
 pub use devx::*;
 pub use entry::*;
+pub use flow::*;
 pub use mailbox::*;
+pub use nic::*;
+pub use vport::*;
 pub use wqe::*;

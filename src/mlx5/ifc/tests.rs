@@ -6,7 +6,7 @@ use std::io::Write as _;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use super::{Opcode, caps, context, mailbox};
+use super::{Opcode, caps, context, flow, mailbox, nic, vport};
 use crate::layout::{NamedField, Value};
 
 pub(super) struct Declared {
@@ -63,9 +63,16 @@ fn refute(claims: &[String]) -> String {
 fn fields_and_opcodes_are_where_the_kernels_header_has_them() {
     let mut claims = Vec::new();
     let member = |name: &str| name.to_lowercase().replace("_8b_", "_8B_");
-    for record in [caps::DECLARED, context::DECLARED, mailbox::DECLARED]
-        .into_iter()
-        .flatten()
+    for record in [
+        caps::DECLARED,
+        context::DECLARED,
+        flow::DECLARED,
+        mailbox::DECLARED,
+        nic::DECLARED,
+        vport::DECLARED,
+    ]
+    .into_iter()
+    .flatten()
     {
         for source in record.sources {
             let c = format!("struct mlx5_ifc_{source}_bits");

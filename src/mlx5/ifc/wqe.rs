@@ -1,6 +1,6 @@
 //! The segments of a send WQE: `qp.h`. Data, remote address and atomic segments are those of every card.
 
-use crate::ib::Lid;
+use crate::ib::{Lid, Mac};
 use crate::layout::{codes, layout};
 
 /// A send queue is a ring of blocks of this size.
@@ -24,6 +24,7 @@ codes! {
         SetPsv = 0x20 "SET_PSV",
         Umr = 0x25 "UMR",
         TagMatching = 0x28 "TAG_MATCHING",
+        MultiPacket = 0x29 "ENHANCED_MPSW",
     }
 }
 
@@ -59,10 +60,14 @@ layout! {
         SL: u8 = byte(0x0c, 3, 0);
         MLID: u8 = byte(0x0d, 6, 0);
         RLID: Lid = at(0x0e);
+        /// On Ethernet, these lie over the last three.
+        ETH_PRIO: u8 = byte(0x0c, 3, 1);
+        UDP_SPORT: u16 = at(0x0e);
     }
 
     /// The rest of `struct mlx5_av`.
     GlobalAddress[32] {
+        RMAC: Mac = wide(0x04, 6);
         TCLASS: u8 = at(0x0a);
         HOP_LIMIT: u8 = at(0x0b);
         GRH: bool = word(0x0c, 30, 30);
@@ -72,7 +77,7 @@ layout! {
         RGID_GUID: u64 = at(0x18);
     }
 
-    /// `struct mlx5_wqe_eth_seg`, up to the header of a large send.
+    /// `struct mlx5_wqe_eth_seg`, up to its inline header.
     EthSegment[14] {
         L4_CSUM: bool = byte(0x04, 7, 7);
         L3_CSUM: bool = byte(0x04, 6, 6);

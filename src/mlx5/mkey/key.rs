@@ -8,6 +8,7 @@ use crate::layout::Layout;
 use crate::mlx5::ifc::{AccessMode, Mkc, Status};
 use crate::mlx5::memic;
 use crate::mlx5::objects::{Quota, UserPages};
+use crate::pci::Function;
 use crate::rdma::{Accessor, DENIED, Denied, Range, Reach, Right};
 
 /// How an access gets to its bytes.
@@ -22,6 +23,7 @@ pub(super) enum Shape {
 }
 
 pub struct Mkey {
+    owner: Function,
     context: Mkc,
     /// These three follow from the context and the signature. The range is as an access sees it.
     shape: Shape,
@@ -36,6 +38,7 @@ pub struct Mkey {
 impl Mkey {
     /// `list` is its first translations.
     pub fn new(
+        owner: Function,
         context: Mkc,
         list: &[u64],
         umem: Option<UserPages>,
@@ -61,6 +64,7 @@ impl Mkey {
             + size_of::<Signature>() * usize::from(may_sign)
             + size_of::<UserPages>() * usize::from(umem.is_some());
         let mut mkey = Self {
+            owner,
             context,
             shape: Shape::Plain,
             start: 0,
@@ -77,6 +81,10 @@ impl Mkey {
     #[inline(always)]
     pub fn context(&self) -> &Mkc {
         &self.context
+    }
+
+    pub fn owner(&self) -> Function {
+        self.owner
     }
 
     pub fn pieces(&self) -> &[u64] {
@@ -140,6 +148,7 @@ impl Mkey {
     pub(super) fn serves(&self, who: &Accessor, key: Key) -> bool {
         let context = &self.context;
         !context.get(Mkc::FREE)
+            && self.owner == who.owner
             && u32::from(context.get(Mkc::MKEY_7_0)) == key.0 & 0xff
             && context.get(Mkc::PD) == who.pd.0
             && self.is_open_to(who)

@@ -12,7 +12,7 @@ use super::buffer::PageList;
 use super::ifc::{AccessMode, Mkc};
 use crate::ib::{Key, Qpn};
 use crate::layout::Layout;
-use crate::pci::Spaces;
+use crate::pci::{Function, Spaces};
 use crate::rdma::{Accessor, DENIED, Denied, Keys, Numbers, Range, Reach, Right, Table, Violation};
 pub use key::Mkey;
 use key::Shape;
@@ -26,8 +26,8 @@ const MIN_PAGE_SHIFT: u8 = 12;
 
 pub struct Mkeys {
     table: Table<u32, Mkey>,
-    /// The driver has an EQ for page faults.
-    is_paging: bool,
+    /// A bit for each function whose driver has an EQ for page faults.
+    paging: u64,
     /// The QPs whose next use of a region is to be a page fault.
     forced: Vec<Qpn>,
     /// A bit is to flip in the next data that passes a signature key.
@@ -38,7 +38,7 @@ impl Default for Mkeys {
     fn default() -> Self {
         Self {
             table: Table::new(24),
-            is_paging: false,
+            paging: 0,
             forced: Vec::new(),
             must_spoil: false,
         }
@@ -62,9 +62,22 @@ impl Mkeys {
         &self.table
     }
 
+    pub fn of(&self, owner: Function) -> impl Iterator<Item = (u32, &Mkey)> {
+        self.table
+            .iter()
+            .filter(move |(_, mkey)| mkey.owner() == owner)
+    }
+
+    pub fn remove_all(&mut self, owner: Function) {
+        for index in Vec::from_iter(self.of(owner).map(|(index, _)| index)) {
+            self.remove(index);
+        }
+        self.set_paging(owner, false);
+    }
+
     /// The index of an mkey in that PD.
-    pub fn user_of(&self, pd: u32) -> Option<u32> {
-        let mut users = (self.table.iter()).filter(|(_, mkey)| mkey.context().get(Mkc::PD) == pd);
+    pub fn user_of(&self, owner: Function, pd: u32) -> Option<u32> {
+        let mut users = (self.of(owner)).filter(|(_, mkey)| mkey.context().get(Mkc::PD) == pd);
         users.next().map(|(index, _)| index)
     }
 
@@ -89,14 +102,19 @@ impl Mkeys {
                 "start": format!("{:#x}", context.get(Mkc::START_ADDR)),
                 "length": context.get(Mkc::LEN),
                 "access": Vec::from_iter(rights).join(","),
-                "function": 0,
+                "function": mkey.owner().0,
             })
         };
         self.table.iter().map(row).collect()
     }
 
-    pub fn set_paging(&mut self, is_paging: bool) {
-        self.is_paging = is_paging;
+    pub fn set_paging(&mut self, Function(function): Function, is_paging: bool) {
+        self.paging = self.paging & !(1 << function) | u64::from(is_paging) << function;
+    }
+
+    #[inline(always)]
+    fn is_paging(&self, who: &Accessor) -> bool {
+        self.paging.wrapping_shr(who.owner.0.into()) & 1 != 0
     }
 
     pub fn spoil_next_block(&mut self) {
@@ -127,7 +145,10 @@ impl Mkeys {
         range: &Range,
         mut visit: impl FnMut(u64, u64) -> Result<(), Denied>,
     ) -> Result<(), Denied> {
-        if self.is_paging && self.forced.contains(&who.qpn) && mkey.mode() != AccessMode::Physical {
+        if self.is_paging(who)
+            && self.forced.contains(&who.qpn)
+            && mkey.mode() != AccessMode::Physical
+        {
             return Err(Denied::Absent);
         }
         if mkey.shape() == Shape::Signed {
@@ -146,13 +167,13 @@ impl Mkeys {
     fn descend(
         &self,
         mkey: &Mkey,
-        access @ (_, right): (&Accessor, Right),
+        access @ (who, right): (&Accessor, Right),
         range: &Range,
         budget: (u8, &mut u32),
         visit: &mut impl FnMut(u64, u64) -> Result<(), Denied>,
     ) -> Result<(), Denied> {
         match mkey.shape() {
-            Shape::Plain => mkey.pages((right, self.is_paging), range, visit),
+            Shape::Plain => mkey.pages((right, self.is_paging(who)), range, visit),
             Shape::Device => visit(mkey.device_address(range.address), range.len),
             Shape::Indirect => {
                 let start = mkey.offset_of(range.address);
@@ -179,7 +200,7 @@ impl Mkeys {
         let depth = depth.checked_sub(1).ok_or(DENIED)?;
         while !offsets.is_empty() {
             *pieces = pieces.checked_sub(1).ok_or(DENIED)?;
-            let mut piece = outer.piece(offsets.start, self.is_paging)?;
+            let mut piece = outer.piece(offsets.start, self.is_paging(who))?;
             piece.len = piece.len.min(offsets.end - offsets.start);
             let inner = self.resolve(who, right, &piece)?;
             self.descend(inner, (who, right), &piece, (depth, pieces), visit)?;
@@ -214,7 +235,7 @@ impl Keys for Mkeys {
     ) -> Result<(), Denied> {
         let mkey = self.resolve(who, right, range)?;
         match self.is_direct(mkey) {
-            true => mkey.pages((right, self.is_paging), range, &mut visit),
+            true => mkey.pages((right, self.is_paging(who)), range, &mut visit),
             false => self.pages_of_any(mkey, (who, right), range, visit),
         }
     }
@@ -239,6 +260,7 @@ impl Keys for Mkeys {
 
     fn force_fault(&mut self, qpn: Qpn, is_on: bool) {
         self.forced.retain(|&own| own != qpn);
-        self.forced.extend((is_on && self.is_paging).then_some(qpn));
+        self.forced
+            .extend((is_on && self.paging != 0).then_some(qpn));
     }
 }

@@ -73,9 +73,13 @@ impl<'a> Umr<'a> {
             }
         };
         let (index, violations) = (self.key.0 >> 8, &mut core.board.violations);
-        let moves_to_no_pd =
-            self.takes(mkey_mask::PD) && !core.adapter.objects.pds.has(self.context.get(Mkc::PD));
-        let mkey = match core.memory.keys.table.get_mut(index) {
+        let moves_to_no_pd = self.takes(mkey_mask::PD)
+            && !core.adapter.vhcas[who.owner]
+                .objects
+                .pds
+                .has(self.context.get(Mkc::PD));
+        let mkey = core.memory.keys.table.get_mut(index);
+        let mkey = match mkey.filter(|mkey| mkey.owner() == who.owner) {
             None => Err("names an mkey that does not exist"),
             Some(mkey) if !mkey.context().get(Mkc::UMR_EN) => Err("names an mkey without umr_en"),
             Some(mkey) if mkey.is_device_memory() => Err("names an mkey of device memory"),

@@ -1,7 +1,8 @@
 //! Choosing the numbers of new objects, which on this card is the firmware's job.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
+
+use rustc_hash::FxHashMap;
 
 use super::quota::{Quota, Share};
 use crate::mlx5::ifc::Status;
@@ -42,10 +43,10 @@ impl Numbers {
     }
 }
 
-/// Objects that only commands look up. Most are nothing but a number.
+/// One function's objects of one kind. Most are nothing but a number.
 pub struct Pool<T = ()> {
     numbers: Numbers,
-    taken: BTreeMap<u32, (T, Share)>,
+    taken: FxHashMap<u32, (T, Share)>,
 }
 
 impl Pool {
@@ -60,7 +61,7 @@ impl<T> Pool<T> {
     pub fn new(numbers: Numbers) -> Self {
         Self {
             numbers,
-            taken: BTreeMap::new(),
+            taken: FxHashMap::default(),
         }
     }
 
@@ -80,12 +81,32 @@ impl<T> Pool<T> {
         Ok(&self.taken.get(&number).ok_or(Status::BadResource)?.0)
     }
 
+    #[inline(always)]
+    pub fn get(&self, number: u32) -> Option<&T> {
+        Some(&self.taken.get(&number)?.0)
+    }
+
+    /// In no order.
+    pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
+        (self.taken.iter()).map(|(&number, (object, _))| (number, object))
+    }
+
+    /// The lowest number of an object that passes a test.
+    pub fn find(&self, test: impl Fn(&T) -> bool) -> Option<u32> {
+        let found = self.iter().filter(|(_, object)| test(object));
+        found.map(|(number, _)| number).min()
+    }
+
     pub fn get_mut(&mut self, number: u32) -> Option<&mut T> {
         Some(&mut self.taken.get_mut(&number)?.0)
     }
 
     pub fn free(&mut self, number: u32) {
         self.taken.remove(&number);
+        // The quota counts objects, and not the room that they have left behind.
+        if self.taken.len() < self.taken.capacity() / 8 {
+            self.taken.shrink_to(2 * self.taken.len());
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -93,6 +114,6 @@ impl<T> Pool<T> {
     }
 
     pub fn first(&self) -> Option<u32> {
-        self.taken.keys().next().copied()
+        self.taken.keys().min().copied()
     }
 }

@@ -7,12 +7,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::mlx5::ifc::Status;
+use crate::pci::Function;
 
 /// Enough for 100,000 QPs, or for the pages of 60 GiB of regions.
-const BYTES: usize = 128 << 20;
+const PF_BYTES: usize = 128 << 20;
+const VF_BYTES: usize = PF_BYTES / 8;
 
-#[derive(Clone, Default)]
+/// One function's, so that none can starve another.
+#[derive(Clone)]
 pub struct Quota {
+    bytes: usize,
     used: Arc<AtomicUsize>,
 }
 
@@ -23,6 +27,17 @@ pub struct Share {
 }
 
 impl Quota {
+    pub fn of(function: Function) -> Self {
+        Self {
+            bytes: if function == Function::PF {
+                PF_BYTES
+            } else {
+                VF_BYTES
+            },
+            used: Arc::default(),
+        }
+    }
+
     pub fn used(&self) -> usize {
         self.used.load(Ordering::Relaxed)
     }
@@ -39,7 +54,7 @@ impl Quota {
 impl Share {
     pub fn grow(&mut self, bytes: usize) -> Result<(), Status> {
         let used = &self.quota.used;
-        if bytes > BYTES - used.load(Ordering::Relaxed) {
+        if bytes > self.quota.bytes - used.load(Ordering::Relaxed) {
             return Err(Status::NoResources);
         }
         used.fetch_add(bytes, Ordering::Relaxed);

@@ -10,6 +10,8 @@ use crate::rdma::ObjectKind;
 pub struct Context {
     /// It has made objects that the kernel knows nothing about, so its mistakes are not the driver's.
     sends_own_commands: bool,
+    /// Its program may send raw frames.
+    may_send_frames: bool,
 }
 
 pub struct Users {
@@ -33,8 +35,16 @@ impl Users {
         &self.contexts
     }
 
-    pub fn create(&mut self, quota: &Quota) -> Result<u32, Status> {
-        self.contexts.insert(Context::default(), quota)
+    pub fn create(&mut self, may_send_frames: bool, quota: &Quota) -> Result<u32, Status> {
+        let context = Context {
+            may_send_frames,
+            ..Context::default()
+        };
+        self.contexts.insert(context, quota)
+    }
+
+    pub fn may_send_frames(&self, uid: u16) -> bool {
+        uid == KERNEL_UID || (self.contexts.get(uid.into())).is_some_and(|own| own.may_send_frames)
     }
 
     pub fn destroy(&mut self, uid: u16) {

@@ -1,8 +1,9 @@
 //! Encoding completions.
 
+use super::frames;
 use super::tags::TAG_MATCHING;
 use crate::hook::Part;
-use crate::ib::{Syndrome, Trailer};
+use crate::ib::{Eth, Headers, Protocol, Syndrome, Trailer};
 use crate::layout::{Field, Layout};
 use crate::mlx5::ifc::{Cqe, CqeOpcode, Qpc, ServiceType};
 use crate::mlx5::{Core, Endpoint, PORT};
@@ -33,6 +34,21 @@ impl Entry for Cqe {
                 "SIG_SYNDROME",
                 "DOMAIN",
                 "ERR_OFFSET",
+            ],
+            _ if self.get(Self::L2_OK) => &[
+                "WQE_COUNTER",
+                "WQE_ID",
+                "OPCODE",
+                "FRAME_BYTES",
+                "STRIDES",
+                "FILLER",
+                "FLOW_TAG",
+                "RSS_HASH_RESULT",
+                "CHECK_SUM",
+                "L3_OK",
+                "L4_OK",
+                "VLAN_STRIPPED",
+                "VLAN_INFO",
             ],
             _ if self.get(Self::APP) == TAG_MATCHING => &[
                 "QPN",
@@ -107,6 +123,12 @@ pub fn encode(core: &Core, qp: &Endpoint, completion: &Completion) -> Cqe {
             syndrome,
         ),
         Outcome::Received(ref message) => received(core, qp, cqe, message),
+        // A striding queue's driver finds the WQE by this.
+        Outcome::ReceiveFailed(syndrome) if qp.card.service() == ServiceType::Rq => failed(
+            cqe.with(Cqe::WQE_ID, completion.index),
+            CqeOpcode::ReceiveError,
+            syndrome,
+        ),
         Outcome::ReceiveFailed(syndrome) => failed(cqe, CqeOpcode::ReceiveError, syndrome),
     }
 }
@@ -164,10 +186,24 @@ pub(super) fn received(core: &Core, qp: &Endpoint, cqe: Cqe, message: &Received)
                 ),
             },
         ),
-        Arrival::Frame { .. } => (cqe, (CqeOpcode::Send, 0)),
+        Arrival::Frame(raw, strides) => return frames::received(cqe, raw, strides),
     };
+    let cqe = (headers.eth.as_ref()).map_or(cqe, |eth| with_roce_header(cqe, eth, headers));
     cqe.with(Cqe::OPCODE, opcode)
         .with(Cqe::IMMEDIATE, immediate)
+}
+
+/// The CM finds its own GID by the VLAN and the kind of header (`ib_init_ah_attr_from_wc`).
+#[inline(never)]
+fn with_roce_header(cqe: Cqe, eth: &Eth, headers: &Headers) -> Cqe {
+    let l3_type = match (eth.protocol, headers.grh.and_then(|grh| grh.dgid().ipv4())) {
+        (Protocol::RoceV2 { .. }, None) => 1,
+        (Protocol::RoceV2 { .. }, Some(_)) => 2,
+        _ => 0,
+    };
+    cqe.with(Cqe::ROCE_L3_TYPE, l3_type)
+        .with(Cqe::VLAN_STRIPPED, eth.vlan.is_some())
+        .with(Cqe::VLAN_INFO, eth.vlan.unwrap_or(0))
 }
 
 /// Tells the driver which checksums it need not check (`handle_responder`).

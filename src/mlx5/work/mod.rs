@@ -1,6 +1,7 @@
 //! Send WQEs, and the completions of all work.
 
 pub mod cqe;
+pub mod frames;
 pub mod tags;
 
 use super::ifc::{
@@ -10,11 +11,11 @@ use super::ifc::{
 use super::mkey::umr::Umr;
 use super::{Core, Endpoint, Mlx5};
 use crate::hook::Subject;
-use crate::ib::{AtomicOp, Gid, Key, Mac, Operation, Qpn, Reth, Srqn, Syndrome, Trailer};
+use crate::ib::{AtomicOp, Gid, Key, Operation, Qpn, Reth, Srqn, Syndrome, Trailer};
 use crate::layout::Layout;
 use crate::rdma::{
-    Address, DcPeer, Destination, Loopback, Lso, Offloads, Op, RemoteAddressSegment, Segments,
-    SendHead, SendWork, Wqe,
+    Address, DcPeer, Destination, Link, Loopback, Lso, Offloads, Op, RemoteAddressSegment,
+    Segments, SendHead, SendWork, Wqe,
 };
 
 use {ControlSegment as C, WqeOpcode as O};
@@ -33,7 +34,9 @@ impl Local<'_> {
             Self::Nop => Ok(()),
             Self::Umr(umr) => umr.run(core, &qp.accessor(), qp.card.service() == ServiceType::Umr),
             // The UMR before it has given the signature key the same seed and tags.
-            Self::SetPsv(number) if core.adapter.objects.psvs.has(*number) => Ok(()),
+            Self::SetPsv(number) if core.adapter.vhcas[qp.owner].objects.psvs.has(*number) => {
+                Ok(())
+            }
             Self::SetPsv(_) => Err(Syndrome::LocalQpOperation),
             Self::Tags(work) => work.run(core, qp),
         }
@@ -62,11 +65,11 @@ pub fn decode<'a>(qp: &Endpoint, wqe: &Wqe<'a>) -> Result<SendWork<'a, Mlx5>, Sy
         control.get(C::IMMEDIATE),
         matches!(service, S::Rc | S::Xrc | S::Dci),
     );
-    let mut xrc_srq = Srqn(0);
+    let (mut xrc_srq, link) = (Srqn(0), qp.card.link());
     if service == S::Xrc && !matches!(opcode, O::Nop) {
         xrc_srq = Srqn(segments.take::<XrcSegment>()?.get(XrcSegment::XRC_SRQN));
     } else if service == S::Dci && !matches!(opcode, O::Nop) {
-        dc_peer(&mut segments)?;
+        dc_peer(link, &mut segments)?;
     }
     let op = match (opcode, service) {
         _ if wqe.head.size == 0 => return Err(Syndrome::LocalQpOperation),
@@ -74,10 +77,12 @@ pub fn decode<'a>(qp: &Endpoint, wqe: &Wqe<'a>) -> Result<SendWork<'a, Mlx5>, Sy
             segments = Segments::default();
             Op::Local(Local::Nop)
         }
-        (O::Umr, S::Rc | S::Uc | S::Xrc | S::Umr) => Op::Local(Local::Umr(Umr::decode(
+        (O::Umr, S::Sq) if !frames::takes_umrs(qp) => return Err(Syndrome::LocalQpOperation),
+        (O::Umr, S::Rc | S::Uc | S::Xrc | S::Umr | S::Sq) => Op::Local(Local::Umr(Umr::decode(
             Key(immediate),
             std::mem::take(&mut segments),
         )?)),
+        (_, S::Sq) => return frames::decode(qp, opcode, segments),
         (O::SetPsv, S::Rc) => {
             let segment: PsvSegment = std::mem::take(&mut segments).take()?;
             Op::Local(Local::SetPsv(segment.get(PsvSegment::PSV_NUM)))
@@ -86,11 +91,11 @@ pub fn decode<'a>(qp: &Endpoint, wqe: &Wqe<'a>) -> Result<SendWork<'a, Mlx5>, Sy
             &mut segments,
         ))?)),
         (_, S::Ud) if qp.card.has_offloads() => Op::Datagram(
-            destination(&mut segments)?,
+            destination(link, &mut segments)?,
             offloads(opcode, &mut segments)?,
         ),
         (O::Send | O::SendWithImmediate, S::Ud | S::Qp0 | S::Qp1) => {
-            Op::Datagram(destination(&mut segments)?, Offloads::default())
+            Op::Datagram(destination(link, &mut segments)?, Offloads::default())
         }
         (_, S::Ud | S::Qp0 | S::Qp1 | S::Umr) => return Err(Syndrome::LocalQpOperation),
         (O::Send | O::SendWithImmediate, _) => Op::Connected(Operation::Send, Reth::default()),
@@ -150,17 +155,17 @@ fn offloads<'a>(opcode: WqeOpcode, segments: &mut Segments<'a>) -> Result<Offloa
 
 /// Takes the address vector that starts each request of a DC initiator.
 #[inline(never)]
-pub fn dc_peer(segments: &mut Segments) -> Result<DcPeer, Syndrome> {
+pub fn dc_peer(link: Link, segments: &mut Segments) -> Result<DcPeer, Syndrome> {
     let key = { *segments }
         .take::<AddressVector>()?
         .get(AddressVector::DC_KEY);
-    let Destination { address, qpn, .. } = destination(segments)?;
+    let Destination { address, qpn, .. } = destination(link, segments)?;
     Ok(DcPeer { address, qpn, key })
 }
 
 /// The port and the P_Key are the QP's.
 #[inline(never)]
-fn destination(segments: &mut Segments) -> Result<Destination, Syndrome> {
+fn destination(link: Link, segments: &mut Segments) -> Result<Destination, Syndrome> {
     use {AddressVector as A, GlobalAddress as G};
     let vector: A = segments.take()?;
     let global = match vector.get(A::EXTENDED) {
@@ -170,7 +175,11 @@ fn destination(segments: &mut Segments) -> Result<Destination, Syndrome> {
     Ok(Destination {
         address: Address {
             dlid: vector.get(A::RLID),
-            sl: vector.get(A::SL),
+            sl: vector.get(if link == Link::Eth {
+                A::ETH_PRIO
+            } else {
+                A::SL
+            }),
             path_bits: vector.get(A::MLID),
             has_grh: global.get(G::GRH),
             gid_index: global.get(G::GID_INDEX),
@@ -180,12 +189,13 @@ fn destination(segments: &mut Segments) -> Result<Destination, Syndrome> {
                 prefix: global.get(G::RGID_PREFIX),
                 guid: global.get(G::RGID_GUID),
             },
+            dmac: global.get(G::RMAC),
+            udp_port: vector.get(A::UDP_SPORT),
         },
         qpn: Qpn(vector.get(A::DQP)),
         qkey: vector.get(A::QKEY),
         port: None,
         loopback: Loopback::ByAddress,
-        dmac: Mac::default(),
         vlan: None,
     })
 }
@@ -211,6 +221,12 @@ pub fn show(subject: &mut Subject, wqe: &Wqe, work: Option<&SendWork<Mlx5>>) {
                     &segments.take::<GlobalAddress>().unwrap_or_default(),
                 );
             }
+        }
+        Some(Op::Prebuilt(_) | Op::EachPrebuilt(_)) => {
+            subject.push(
+                "eth",
+                &{ wqe.segments }.take::<EthSegment>().unwrap_or_default(),
+            );
         }
         Some(Op::Local(Local::Umr(umr))) => {
             subject.push("umr", &umr.segment);

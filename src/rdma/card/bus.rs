@@ -123,13 +123,13 @@ impl<A: Firmware> Card<A> {
         }
     }
 
-    /// From now on the VF's objects write no completion or event. They stay until the PF's driver frees them.
+    /// From now on the VF's objects write no completion or event. Who frees them is the firmware's matter.
     pub fn stop_vf(&mut self, vf: Function, is_reset: bool) {
         let core = &mut self.core;
         self.qps.stop_all(core, vf);
         core.eqs.stop_all(vf);
         core.board.interrupts.cancel_vectors(vf);
         core.withheld.discard(vf);
-        A::on_vf_stopped(core, vf, is_reset);
+        A::on_vf_stopped(self, vf, is_reset);
     }
 }

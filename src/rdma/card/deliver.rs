@@ -3,6 +3,7 @@
 use super::Card;
 use crate::ib::{Lid, Lrh, Qpn, VL15};
 use crate::packet::Packet;
+use crate::pci::Function;
 use crate::rdma::{Adapter, Service};
 
 impl<A: Adapter> Card<A> {
@@ -36,7 +37,7 @@ impl<A: Adapter> Card<A> {
     #[inline(never)]
     pub fn deliver(&mut self, port: u8, packet: &Packet) {
         let headers = &packet.headers;
-        let special = |number| self.core.adapter.special_qp(number, port);
+        let special = |number| self.core.adapter.special_qp_for(number, port, headers);
         let (qpn, is_special) = match (headers.bth.dest_qp, headers.lrh.vl == VL15) {
             (0, true) => (special(0), true),
             (1, false) => (special(1), true),
@@ -45,6 +46,28 @@ impl<A: Adapter> Card<A> {
         };
         if let Some(qp) = qpn.and_then(|qpn| self.qps.get_mut(qpn))
             && (is_special || qp.attrs().service != Service::Management)
+        {
+            qp.receive(&mut self.core, &mut self.scratch, port, packet);
+        }
+    }
+
+    /// Takes a RoCE packet that the card's own switch has brought to one function, which has `qp1`.
+    #[inline]
+    pub fn deliver_within(
+        &mut self,
+        (function, qp1): (Function, Option<Qpn>),
+        port: u8,
+        packet: &Packet,
+    ) {
+        let dest_qp = packet.headers.bth.dest_qp;
+        let qpn = if dest_qp == 1 {
+            qp1
+        } else {
+            Some(Qpn(dest_qp))
+        };
+        if let Some(qp) = qpn.and_then(|qpn| self.qps.get_mut(qpn))
+            && qp.endpoint.owner == function
+            && (dest_qp == 1 || qp.attrs().service != Service::Management)
         {
             qp.receive(&mut self.core, &mut self.scratch, port, packet);
         }

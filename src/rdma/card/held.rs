@@ -31,7 +31,7 @@ impl<A: Adapter> Held<A> {
     /// Who waits for it.
     fn function(&self) -> Function {
         match *self {
-            Self::Command(_) | Self::Reply(_) => Function::PF,
+            Self::Command(ref command) | Self::Reply(ref command) => A::commander(command),
             Self::Completion { owner, .. } | Self::Interrupt(owner, _) => owner,
             Self::Event(eq, _) => eq.function,
         }
@@ -107,6 +107,7 @@ impl<A: Adapter> Withheld<A> {
 
     pub(super) fn discard(&mut self, function: Function) {
         self.waiting.discard(|held| held.function() == function);
+        (self.unanswered).retain(|command| A::commander(command) != function);
     }
 
     #[inline]

@@ -105,7 +105,8 @@ fn raise_on_qp<A: Firmware>(card: &mut Card<A>, qpn: Qpn, event: QpEvent) {
         Some(qp) if is_error && qp.endpoint.state() != QpState::Error => {
             qp.fail(&mut card.core, &mut card.scratch, event)
         }
-        _ => A::raise(&mut card.core, AsyncEvent::Qp(qpn, event)),
+        Some(qp) => qp.endpoint.raise(&mut card.core, event),
+        None => A::raise(&mut card.core, AsyncEvent::Qp(qpn, event)),
     }
 }
 

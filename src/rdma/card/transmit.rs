@@ -123,7 +123,7 @@ impl<A: Firmware> Card<A> {
             route,
             loopback,
         }: &Emission,
-        packet: &Packet,
+        packet: &mut Packet,
     ) -> Option<Departure> {
         let (Sender { port, function, .. }, dlid) = (from, packet.headers.lrh.dlid);
         let is_forced = loopback == Loopback::Forced;

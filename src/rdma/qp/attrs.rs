@@ -1,6 +1,6 @@
 //! A QP's attributes (11.2.4), which a card decodes from its own context after each transition.
 
-use crate::ib::{Cqn, Gid, Headers, Lid, Mtu, Pd, Qpn, Srqn, Transport, Xrcd};
+use crate::ib::{Cqn, Gid, Headers, Lid, Mac, Mtu, Pd, Qpn, Srqn, Transport, Xrcd};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Service {
@@ -44,6 +44,9 @@ pub struct Address {
     pub hop_limit: u8,
     pub tclass_flow_label: u32,
     pub dgid: Gid,
+    /// On Ethernet: the next hop, and RoCE v2's source port if the driver has chosen one.
+    pub dmac: Mac,
+    pub udp_port: u16,
 }
 
 impl Address {

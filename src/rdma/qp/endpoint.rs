@@ -13,8 +13,8 @@ use crate::pci::Function;
 use crate::port::Port;
 use crate::rdma::transport::{OwnRequests, Paging};
 use crate::rdma::{
-    Accessor, Adapter, AsyncEvent, Completion, Core, Counter, CqEntry, Entry, Held, Outcome,
-    QpEvent, Sleeper, Timer, Uar, cq, vendor_syndrome,
+    Accessor, Adapter, Completion, Core, Counter, CqEntry, Entry, Held, Outcome, QpEvent, Sleeper,
+    Timer, Uar, cq, vendor_syndrome,
 };
 
 /// What has gone wrong in the middle of a step. The [`Qp`](super::Qp) acts on it when the step ends.
@@ -129,7 +129,7 @@ impl<A: Adapter> Endpoint<A> {
     }
 
     pub fn raise(&self, core: &mut Core<A>, event: QpEvent) {
-        A::raise(core, AsyncEvent::Qp(self.qpn, event));
+        A::raise_on_qp(core, self, event);
     }
 
     pub fn count(&self, core: &mut Core<A>, counter: Counter) {
@@ -147,10 +147,12 @@ impl<A: Adapter> Endpoint<A> {
         self.subject(core, Kind::Wqe, &head)
     }
 
-    /// A UD QP that sends in QP1's name counts as QP1.
+    /// A VF's QP1 counts as QP1, and so does a UD QP that sends in its name.
     fn subject(&self, core: &Core<A>, kind: Kind, head: &impl Layout) -> Subject {
         let mut subject = core.subject(kind, head);
-        if self.attrs.service == Service::Ud && self.attrs.source_qpn == Qpn(1) {
+        if matches!(self.attrs.service, Service::Ud | Service::Management)
+            && self.attrs.source_qpn == Qpn(1)
+        {
             subject.special_qps.push((self.qpn.0, 1));
         }
         subject

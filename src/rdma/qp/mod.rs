@@ -10,7 +10,7 @@ pub use endpoint::Endpoint;
 pub use table::{QpTable, Used};
 
 use super::transport::{RawFrame, Requester, Responder, Scratch, Side, Step, Target};
-use super::{Adapter, Core, Keys, ReceiveQueue, Ring, Task};
+use super::{Adapter, Core, Keys, ReceiveQueue, Ring, Striding, Task};
 use crate::ib::{MigrationState, Operation, Psn, QpState, VL15};
 use crate::packet::Packet;
 use endpoint::check_pkey;
@@ -75,6 +75,12 @@ impl<A: Adapter> Qp<A> {
             target: Some(Box::new(Target::new(access_key))),
             ..Self::new(endpoint, QpState::Rtr, None, None)
         }
+    }
+
+    /// For a raw QP that has just been made.
+    pub fn with_striding(mut self, striding: Striding) -> Self {
+        self.responder.receiver.stripe(striding);
+        self
     }
 
     pub fn target(&self) -> Option<&Target<A>> {
@@ -357,6 +363,7 @@ impl<A: Adapter> Qp<A> {
     }
 
     /// Takes a frame that the card has steered here. Returns false if no receive was posted for it.
+    #[inline]
     pub fn receive_frame(
         &mut self,
         core: &mut Core<A>,

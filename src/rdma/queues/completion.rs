@@ -3,8 +3,7 @@
 use crate::ib::{Srqn, Syndrome, Trailer};
 use crate::layout::Field;
 use crate::packet::Packet;
-use crate::packet::ip::Ip;
-use crate::rdma::Entry;
+use crate::rdma::{Entry, RawFrame};
 
 pub struct Completion<'a> {
     /// The running number of the WQE's first slot. For a receive from an SRQ, the slot itself.
@@ -47,7 +46,16 @@ pub enum Arrival<'a> {
         path_bits: u8,
     },
     /// An Ethernet frame, for a raw QP.
-    Frame { hash: u32, ip: Option<&'a Ip> },
+    Frame(&'a RawFrame<'a>, Option<Strides>),
+}
+
+/// The part of a [striding](crate::rdma::Striding) queue's WQE that a completion accounts for.
+#[derive(Clone, Copy)]
+pub struct Strides {
+    pub first: u32,
+    pub count: u32,
+    /// They are passed over, since the frame needs more.
+    pub is_filler: bool,
 }
 
 /// A card's CQE, as far as the transport must understand one that a hook has edited.

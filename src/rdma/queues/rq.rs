@@ -1,9 +1,22 @@
 //! The posted receives of one QP or SRQ. They have no doorbell register: the
 //! driver only counts them in a record in its memory.
 
+use super::segments::SrqNextSegment;
 use super::wqe::{DataList, WqeBuffer};
+use crate::layout::Layout;
 use crate::pci::Function;
 use crate::rdma::{Keys, Memory, ObjectKind, Ring, Violation};
+
+/// How a queue cuts each WQE's buffer into strides, so that one WQE takes many frames.
+#[derive(Clone, Copy)]
+pub struct Striding {
+    pub log_stride_bytes: u8,
+    pub strides: u32,
+    /// Left free ahead of each frame.
+    pub padding: u32,
+    /// WQEs are taken in the order of their links, and not of the ring.
+    pub is_linked: bool,
+}
 
 pub struct ReceiveQueue<K: Keys> {
     ring: Ring<K>,
@@ -16,6 +29,8 @@ pub struct ReceiveQueue<K: Keys> {
     /// The QP or SRQ that has the queue, for violations.
     kind: ObjectKind,
     number: u32,
+    /// The next slot of a linked list.
+    head: u32,
 }
 
 impl<K: Keys> ReceiveQueue<K> {
@@ -28,6 +43,7 @@ impl<K: Keys> ReceiveQueue<K> {
             header,
             kind,
             number,
+            head: 0,
         }
     }
 
@@ -38,10 +54,6 @@ impl<K: Keys> ReceiveQueue<K> {
     /// How many receives have ever been taken.
     pub fn taken(&self) -> u16 {
         self.taken
-    }
-
-    pub(super) fn ring(&mut self) -> &mut Ring<K> {
-        &mut self.ring
     }
 
     /// Reads the record, and returns how many receives wait.
@@ -69,6 +81,26 @@ impl<K: Keys> ReceiveQueue<K> {
         let number = self.taken;
         self.taken = number.wrapping_add(1);
         Ok(Some(number.into()))
+    }
+
+    /// The same for WQEs that start with a link. Returns the slot.
+    pub fn take_slot(
+        &mut self,
+        memory: &Memory<K>,
+        is_linked: bool,
+    ) -> Result<Option<u32>, Violation> {
+        if self.take(memory)?.is_none() {
+            return Ok(None);
+        }
+        // The link is read now, since the driver reuses the slot once it completes.
+        let (slot, mut link) = (self.head, SrqNextSegment::default());
+        self.ring.read(memory, slot, &mut link.0)?;
+        let next = match is_linked {
+            true => link.get(SrqNextSegment::NEXT),
+            false => slot + 1,
+        };
+        self.head = next & (self.ring.size() - 1);
+        Ok(Some(slot))
     }
 
     /// Copies in the scatter list of WQE `index`.

@@ -1,10 +1,8 @@
 //! Shared receive queues: linked lists of WQEs in a ring.
 
-use super::segments::SrqNextSegment;
 use super::tags::TagList;
 use super::wqe::{DataList, WqeBuffer};
 use crate::ib::{Cqn, Pd, Srqn, Xrcd};
-use crate::layout::Layout;
 use crate::pci::Function;
 use crate::rdma::{Adapter, AsyncEvent, Core, Memory, ObjectKind, ReceiveQueue, Ring, Violation};
 
@@ -28,7 +26,6 @@ pub struct Srq<A: Adapter> {
     pub card: A::Srq,
     pub tags: Option<Box<TagList>>,
     queue: ReceiveQueue<A::Keys>,
-    head: u32,
     failed: bool,
 }
 
@@ -45,7 +42,6 @@ impl<A: Adapter> Srq<A> {
             card,
             tags: None,
             queue: ReceiveQueue::new(ring, record, 16, ObjectKind::Srq, srqn.0),
-            head: 0,
             failed: false,
         }
     }
@@ -71,17 +67,9 @@ impl<A: Adapter> Srq<A> {
 
     /// Returns the slot of the next receive, and whether taking it crossed the limit.
     fn take(&mut self, memory: &Memory<A::Keys>) -> Result<Option<(u32, bool)>, Violation> {
-        if self.queue.take(memory)?.is_none() {
+        let Some(slot) = self.queue.take_slot(memory, !self.attrs.is_cyclic)? else {
             return Ok(None);
-        }
-        // The link is read now, since the driver reuses the slot once it completes.
-        let (slot, mut link, ring) = (self.head, SrqNextSegment::default(), self.queue.ring());
-        ring.read(memory, slot, &mut link.0)?;
-        let next = match self.attrs.is_cyclic {
-            true => slot + 1,
-            false => link.get(SrqNextSegment::NEXT),
         };
-        self.head = next & (ring.size() - 1);
         let limit = self.attrs.limit;
         Ok(Some((
             slot,

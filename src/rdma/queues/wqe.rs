@@ -259,6 +259,22 @@ impl<'a> DataList<'a> {
         Ok(len)
     }
 
+    /// How long the list itself is, in units of 16 bytes.
+    pub fn units(self) -> u32 {
+        u32::try_from(self.bytes.len() / size_of::<DataSegment>()).unwrap_or(0)
+    }
+
+    /// The one segment that starts so many units in.
+    #[inline]
+    pub fn segment_at(self, unit: u32) -> Result<Self, Syndrome> {
+        let bytes =
+            (self.bytes.get(size_of::<DataSegment>() * unit as usize..)).unwrap_or_default();
+        let mut rest = Self { bytes, ..self };
+        rest.next_piece()?.ok_or(Syndrome::LocalQpOperation)?;
+        let bytes = &bytes[..bytes.len() - rest.bytes.len()];
+        Ok(Self { bytes, ..self })
+    }
+
     /// Each inline segment of a WQE of `size` bytes: where its data starts there, and its length.
     pub fn inline_spans(mut self, size: usize) -> impl Iterator<Item = (usize, usize)> {
         std::iter::from_fn(move || {
@@ -358,6 +374,23 @@ impl<'a> DataList<'a> {
         })
     }
 
+    /// Makes `target` the `len` bytes of the buffers from `offset` on.
+    #[inline(always)]
+    pub fn aim<A: Adapter>(
+        self,
+        core: &mut Core<A>,
+        who: &Accessor,
+        (offset, len): (u32, u32),
+        target: &mut ScatterList,
+    ) -> Result<(), Hitch> {
+        target.reset(core.memory.spaces.of(who.owner));
+        self.visit(offset, len, |piece| {
+            let range = piece.into_range()?;
+            let result = (core.memory).translate(who, Right::LocalWrite, &range, target);
+            result.map_err(|denied| denied.into_hitch(&mut core.board.violations))
+        })
+    }
+
     /// Copies `len` bytes of `source` to the buffers, from `offset` on. `target` is only scratch.
     #[inline]
     pub fn scatter<A: Adapter>(
@@ -369,12 +402,7 @@ impl<'a> DataList<'a> {
         source: &mut Reader,
         target: &mut ScatterList,
     ) -> Result<(), Hitch> {
-        target.reset(core.memory.spaces.of(who.owner));
-        let aimed = self.visit(offset, len, |piece| {
-            let range = piece.into_range()?;
-            let result = (core.memory).translate(who, Right::LocalWrite, &range, target);
-            result.map_err(|denied| denied.into_hitch(&mut core.board.violations))
-        });
+        let aimed = self.aim(core, who, (offset, len), target);
         if aimed != Err(Hitch::Signed) {
             return aimed.map(|()| target.fill(source));
         }

@@ -28,7 +28,7 @@ pub(super) fn build<A: Adapter>(
     }
     // The context always says 4096, so the port's MTU is the real limit.
     packet.mtu = match core.ports.link(port) {
-        Link::Eth => core.adapter.roce_mtu(port),
+        Link::Eth => core.adapter.roce_mtu(qp),
         Link::Ib => core.ports.node[port].mtu(),
     };
     let (limit, payload) = (packet.mtu.bytes(), &mut packet.payload);

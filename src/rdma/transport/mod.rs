@@ -9,6 +9,7 @@ mod batch;
 mod datagram;
 mod dc;
 mod execute;
+mod frames;
 pub mod offload;
 mod paging;
 mod path;
@@ -20,8 +21,9 @@ mod transfer;
 mod work;
 
 pub use dc::{Connections, DcPeer, Target};
+pub use frames::{Marks, RawFrame};
 pub use paging::{PageFault, Paging};
-pub use receive::{RawFrame, Receiver};
+pub use receive::Receiver;
 pub use requester::{Requester, SendCursor};
 pub use responder::{Failure, Responder};
 pub use tagged::{OwnRequests, OwnWqe, Rendezvous, TagCompletion, TagEvent};

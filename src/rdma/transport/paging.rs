@@ -95,7 +95,7 @@ impl<A: Adapter> Endpoint<A> {
             _ => {
                 *state = State::Open(fault);
                 core.memory.keys.force_fault(self.qpn, false);
-                A::raise_page_fault(core, self.qpn, &fault);
+                A::raise_page_fault(core, self, &fault);
             }
         }
         true

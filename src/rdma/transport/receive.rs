@@ -3,20 +3,20 @@
 use std::time::Duration;
 
 use super::execute::Refusal;
+use super::frames::Striped;
 use super::requester::FLUSH_BATCH;
 use super::tagged::Tagging;
-use super::{Failure, PageFault, Scratch, Side};
+use super::{PageFault, Scratch, Side};
 use crate::dma::Reader;
 use crate::hook::Kind;
 use crate::hook::heads::Queue;
 use crate::ib::{Pd, Srqn, Syndrome};
 use crate::packet::Packet;
-use crate::packet::ip::Ip;
 use crate::rdma::queues::srq;
 use crate::rdma::queues::wqe::WqeBuffer;
 use crate::rdma::{
-    Accessor, Adapter, Arrival, Completion, Core, Counter, DataList, Endpoint, Outcome,
-    ReceiveQueue, Received, Service,
+    Accessor, Adapter, Completion, Core, Counter, DataList, Endpoint, Outcome, ReceiveQueue,
+    Received, Service, Striding,
 };
 
 /// Receives have no doorbell, so a QP in error looks for new ones to flush:
@@ -31,17 +31,6 @@ struct Receive {
     index: u32,
 }
 
-/// An Ethernet frame, as a raw QP is to get it.
-pub struct RawFrame<'a> {
-    pub header: &'a [u8],
-    /// Its payload follows the header.
-    pub packet: &'a Packet,
-    /// If the QP keeps it.
-    pub fcs: Option<[u8; 4]>,
-    pub hash: u32,
-    pub ip: Option<&'a Ip>,
-}
-
 pub struct Receiver<A: Adapter> {
     rq: Option<ReceiveQueue<A::Keys>>,
     /// Taken from its queue, and not completed yet.
@@ -50,6 +39,7 @@ pub struct Receiver<A: Adapter> {
     tagging: Option<Box<Tagging>>,
     /// In error: how often the wait for more receives to flush has doubled.
     doublings: u8,
+    pub(super) striped: Option<Box<Striped>>,
 }
 
 impl<A: Adapter> Receiver<A> {
@@ -59,7 +49,12 @@ impl<A: Adapter> Receiver<A> {
             in_hand: None,
             tagging: None,
             doublings: 0,
+            striped: None,
         }
+    }
+
+    pub fn stripe(&mut self, striding: Striding) {
+        self.striped = Some(Box::new(Striped::new(striding)));
     }
 
     /// The QP's own.
@@ -80,12 +75,13 @@ impl<A: Adapter> Receiver<A> {
             return Ok(());
         }
         let (srq, taken) = match (&mut self.rq, srq) {
-            (Some(rq), _) => (
-                None,
-                rq.take(&core.memory)
-                    .map_err(|violation| core.report(violation))
-                    .ok(),
-            ),
+            (Some(rq), _) => {
+                let taken = match &mut self.striped {
+                    Some(striped) => striped.take(rq, &core.memory),
+                    None => rq.take(&core.memory),
+                };
+                (None, taken.map_err(|violation| core.report(violation)).ok())
+            }
             (None, Some(srqn)) => (srq, srq::take(core, srqn).ok()),
             (None, None) => return Err(Refusal::NotReady),
         };
@@ -197,7 +193,7 @@ impl<A: Adapter> Receiver<A> {
 
     /// Copies in the receive in hand, and returns it with the PD of its keys.
     #[inline(always)]
-    fn load<'a>(
+    pub(super) fn load<'a>(
         &mut self,
         qp: &Endpoint<A>,
         core: &mut Core<A>,
@@ -233,6 +229,19 @@ impl<A: Adapter> Receiver<A> {
                 tagging.complete(qp, core, slot, received);
             }
         }
+    }
+
+    /// Completes some of the receive in hand, and keeps it for more.
+    #[inline]
+    pub(super) fn complete_part(
+        &mut self,
+        qp: &mut Endpoint<A>,
+        core: &mut Core<A>,
+        received: Received,
+    ) {
+        let kept = self.in_hand;
+        self.finish(qp, core, Outcome::Received(received), false);
+        self.in_hand = kept;
     }
 
     /// Completes the receive in hand, if there is one, with an error.
@@ -303,61 +312,5 @@ impl<A: Adapter> Receiver<A> {
         }
         qp.sleep(core, FIRST_POLL * (1 << self.doublings));
         self.doublings = MOST_DOUBLINGS.min(self.doublings + 1);
-    }
-
-    /// Returns whether a receive was posted for it.
-    pub fn on_frame(
-        &mut self,
-        qp: &mut Endpoint<A>,
-        core: &mut Core<A>,
-        scratch: &mut Scratch,
-        frame: &RawFrame,
-    ) -> Result<bool, Failure> {
-        let len = match self.place_frame(qp, core, scratch, frame) {
-            Ok(len) => len,
-            Err(Refusal::Receive(syndrome)) => return Err(Failure::Receive(syndrome)),
-            Err(_) => return Ok(false),
-        };
-        let &RawFrame {
-            packet, hash, ip, ..
-        } = frame;
-        core.adapter.count_received(&qp.card, packet);
-        let arrival = Arrival::Frame { hash, ip };
-        self.complete(
-            qp,
-            core,
-            Received {
-                packet,
-                len,
-                arrival,
-            },
-            false,
-        );
-        Ok(true)
-    }
-
-    /// Returns how many bytes it wrote.
-    fn place_frame(
-        &mut self,
-        qp: &mut Endpoint<A>,
-        core: &mut Core<A>,
-        scratch: &mut Scratch,
-        frame: &RawFrame,
-    ) -> Result<u32, Refusal> {
-        self.hold(qp, core, scratch, qp.attrs.srq)?;
-        let payload = &frame.packet.payload;
-        let mut len = self.place_bytes(qp, core, scratch, 0, frame.header)?;
-        self.place(
-            qp,
-            core,
-            scratch,
-            (len, payload.len()),
-            &mut payload.reader(),
-        )?;
-        len += payload.len();
-        if let Some(fcs) = frame.fcs {
-            len += self.place_bytes(qp, core, scratch, len, &fcs)?;
-        }
-        Ok(len)
     }
 }

@@ -346,7 +346,7 @@ impl<A: Adapter> Requester<A> {
     #[inline(never)]
     fn connect(&mut self, qp: &mut Endpoint<A>, core: &mut Core<A>, wqe: &Wqe) -> bool {
         let is_other = |peer: &_| !self.link.as_ref().is_some_and(|link| link.leads_to(peer));
-        let Some(peer) = A::dc_peer(wqe).filter(is_other) else {
+        let Some(peer) = A::dc_peer(qp, wqe).filter(is_other) else {
             return true;
         };
         if self.outstanding.is_empty() {
@@ -400,6 +400,12 @@ impl<A: Adapter> Requester<A> {
                 Step::Sent(A::build_packet(core, qp, wqe, work, done, packet)?),
                 1,
             ),
+            &Op::EachPrebuilt(offloads) => {
+                let (op, data) = (Op::Prebuilt(offloads), work.data.segment_at(done)?);
+                let one = SendWork::new(&qp.attrs, op, work.trailer, work.xrc_srq, data)?;
+                let loopback = A::build_packet(core, qp, wqe, &one, 0, packet)?;
+                (Step::Sent(loopback), data.units())
+            }
             Op::Local(work) => {
                 A::run_local(core, qp, work)?;
                 self.retire(qp, core);

@@ -2,11 +2,8 @@
 
 use super::Loopback;
 use super::offload::Offloads;
-use crate::ib::{Mac, Mtu, Operation, Qpn, Reth, Srqn, Syndrome, Trailer};
+use crate::ib::{Mtu, Operation, Qpn, Reth, Srqn, Syndrome, Trailer};
 use crate::rdma::{Adapter, Address, DataList, QpAttrs};
-
-/// The most that a profile can advertise. An Ethernet driver does not ask.
-const LOG_MAX_LSO: u8 = 17;
 
 pub enum Op<'a, A: Adapter> {
     /// The RETH's length is left at 0.
@@ -14,6 +11,8 @@ pub enum Op<'a, A: Adapter> {
     Datagram(Destination, Offloads<'a>),
     /// The data has the packet's headers too, and [`Adapter::build_packet`] makes the packet.
     Prebuilt(Offloads<'a>),
+    /// The same for each data segment by itself.
+    EachPrebuilt(Offloads<'a>),
     Local(A::Local<'a>),
 }
 
@@ -22,7 +21,7 @@ impl<'a, A: Adapter> Op<'a, A> {
     pub fn offloads(&self) -> Offloads<'a> {
         match *self {
             Self::Datagram(_, offloads) | Self::Prebuilt(offloads) => offloads,
-            Self::Connected(..) | Self::Local(_) => Offloads::default(),
+            Self::Connected(..) | Self::EachPrebuilt(_) | Self::Local(_) => Offloads::default(),
         }
     }
 }
@@ -36,8 +35,7 @@ pub struct Destination {
     /// The port that the address is for, if the card holds that to be the QP's.
     pub port: Option<u8>,
     pub loopback: Loopback,
-    /// On Ethernet: the next hop, and the whole VLAN tag.
-    pub dmac: Mac,
+    /// On Ethernet: the whole VLAN tag.
     pub vlan: Option<u16>,
 }
 
@@ -63,7 +61,9 @@ impl<'a, A: Adapter> SendWork<'a, A> {
     ) -> Result<Self, Syndrome> {
         let fits = |&len: &u32| match &op {
             Op::Connected(Operation::Atomic(_), _) => len == 8,
-            op if op.offloads().lso.is_some() => len <= 1 << attrs.log_max_message.min(LOG_MAX_LSO),
+            op if op.offloads().lso.is_some() => {
+                len <= 1 << attrs.log_max_message.min(A::LOG_MAX_LSO)
+            }
             _ => len <= 1 << attrs.log_max_message,
         };
         let len = u32::try_from(data.total()?).ok().filter(fits);
@@ -76,12 +76,28 @@ impl<'a, A: Adapter> SendWork<'a, A> {
         })
     }
 
+    /// Work that has a packet in each of its segments. Their lengths are checked as they are sent.
+    pub fn of_segments(offloads: Offloads<'a>, data: DataList<'a>) -> Result<Self, Syndrome> {
+        let work = Self {
+            op: Op::EachPrebuilt(offloads),
+            trailer: Trailer::None,
+            xrc_srq: Srqn(0),
+            data,
+            len: 0,
+        };
+        (data.units() > 0)
+            .then_some(work)
+            .ok_or(Syndrome::LocalQpOperation)
+    }
+
     /// How many PSNs it takes.
     #[inline(always)]
     pub(super) fn packets(&self, mtu: Mtu) -> u32 {
         match &self.op {
             Op::Connected(..) => mtu.packets(self.len),
             Op::Local(_) => 0,
+            // Raw packets have no PSNs, so these can say where the next segment starts.
+            Op::EachPrebuilt(_) => self.data.units(),
             op => (op.offloads().lso).map_or(1, |lso| self.len.div_ceil(lso.mss).max(1)),
         }
     }

@@ -131,6 +131,7 @@ fn settings(guests: &Guests, node: usize) -> Settings {
         ib_address: network::ib_address(guests.host_id, node).to_bits(),
         port: guests.ports[guests.seats.all()[node].node],
         vfs: guests.seats.vfs_below(node),
+        kept_vfs: guests.seats.kept(node).min(guests.seats.vfs_below(node)),
         load_driver: guests.load_driver,
         waits_for_port: guests.load_driver && guests.subnet_manager != SubnetManager::None,
         runs_opensm: guests.subnet_manager == SubnetManager::Opensm && node == 0,

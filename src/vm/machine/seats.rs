@@ -69,7 +69,7 @@ impl Seats {
     }
 
     /// How many of the card's VFs stay with the PF's guest.
-    fn kept(&self, card: usize) -> u8 {
+    pub fn kept(&self, card: usize) -> u8 {
         let is_lent = |seat: &&Seat| seat.node == card && seat.function != Function::PF;
         let last_lent = self.seats.iter().rfind(is_lent);
         last_lent.map_or(self.vfs, |seat| seat.function.0 - 1)

@@ -26,6 +26,8 @@ pub struct Aliases {
     /// Ports, and the blocks of their tables that are out of date.
     stale: BTreeSet<(u64, u8)>,
     assigned: u32,
+    /// GUIDs that a card has given its own virtual ports, each with the physical port's.
+    virtual_ports: BTreeMap<u64, u64>,
 }
 
 impl Aliases {
@@ -42,7 +44,19 @@ impl Aliases {
 
     /// The GUID itself, unless it is an alias.
     pub fn port_guid(&self, guid: u64) -> u64 {
-        self.ports.get(&guid).copied().unwrap_or(guid)
+        let port = self
+            .ports
+            .get(&guid)
+            .or_else(|| self.virtual_ports.get(&guid));
+        port.copied().unwrap_or(guid)
+    }
+
+    pub fn set_virtual_ports(&mut self, ports: impl Iterator<Item = (u64, u64)>) {
+        self.virtual_ports = ports.collect();
+    }
+
+    pub fn is_virtual(&self, guid: u64) -> bool {
+        self.virtual_ports.contains_key(&guid)
     }
 
     /// `stays` takes a port's GUID and an alias of it.

@@ -215,7 +215,15 @@ impl Administrator<'_> {
                 record.take(asked, field);
             }
         }
-        Some(exactly(record, mtu, rate, life))
+        // A hop limit makes the ends use a GRH, without which no packet reaches a virtual port.
+        let is_virtual = |end| self.registry.aliases.is_virtual(record.get(end));
+        let needs_grh = is_virtual(R::SGID_GUID) || is_virtual(R::DGID_GUID);
+        Some(exactly(
+            record.with(R::HOPS, needs_grh.into()),
+            mtu,
+            rate,
+            life,
+        ))
     }
 
     /// The request, with the group's address filled in. A source that it names must be a member.

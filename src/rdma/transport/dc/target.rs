@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::ib::{AckSyndrome, Aeth, Headers, Operation, Psn, Qpn, Syndrome};
+use crate::ib::{AckSyndrome, Aeth, Gid, Headers, Operation, Protocol, Psn, Qpn, Syndrome};
 use crate::packet::Packet;
 use crate::rdma::transport::{Failure, Responder, SENT, Scratch, Step};
 use crate::rdma::{Adapter, Address, Core, Endpoint};
@@ -15,8 +15,8 @@ const SILENCE: Duration = Duration::from_secs(60);
 /// The most NAKs for wrong keys that wait to go out.
 const MOST_REJECTIONS: usize = 64;
 
-/// An initiator's LID and QP.
-type Id = (u16, u32);
+/// An initiator's LID, or on Ethernet its GID, and its QP.
+type Id = (u16, Option<Gid>, u32);
 
 /// Where answers go.
 #[derive(Clone, Copy)]
@@ -36,9 +36,17 @@ impl Initiator {
             ..qp.attrs.path.address
         };
         if let Some(grh) = &headers.grh {
-            let index = port.guids.iter().position(|&guid| guid == grh.dgid().guid);
-            address.gid_index = index.and_then(|own| own.try_into().ok()).unwrap_or(0);
             address.dgid = grh.sgid();
+            // On Ethernet, the target's own context names the source GID.
+            if let Some(eth) = &headers.eth {
+                address.dmac = eth.smac;
+                if let Protocol::RoceV2 { source_port } = eth.protocol {
+                    address.udp_port = source_port;
+                }
+            } else {
+                let index = port.guids.iter().position(|&guid| guid == grh.dgid().guid);
+                address.gid_index = index.and_then(|own| own.try_into().ok()).unwrap_or(0);
+            }
         }
         let qpn = Qpn(headers.dceth.src_qp);
         Self { address, qpn }
@@ -135,7 +143,8 @@ impl<A: Adapter> Target<A> {
         if headers.dceth.key != self.access_key {
             return self.reject(qp, core, headers);
         }
-        let id = (headers.lrh.slid.0, headers.dceth.src_qp);
+        let gid = headers.eth.and(headers.grh).map(|grh| grh.sgid());
+        let id = (headers.lrh.slid.0, gid, headers.dceth.src_qp);
         let known = self.connections.get(&id).map(|own| own.number);
         if known.is_none_or(|number| number < headers.dceth.connection) {
             self.connect(qp, core, id, headers);
@@ -247,7 +256,7 @@ impl<A: Adapter> Target<A> {
         }
         if self.phase == Phase::Draining {
             self.phase = Phase::Drained;
-            A::on_target_drained(core, qp.qpn);
+            A::on_target_drained(core, qp);
         }
     }
 

@@ -1,14 +1,44 @@
 //! What QUERY_HCA_CAP answers, and what a profile chooses of it: its `[limits]` and `[caps]` tables.
 
+pub mod ethernet;
+
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 use toml::Table;
 
-use super::bar::LOG_UARS;
+use super::Mlx5;
+use super::bar::{LOG_UARS, LOG_VF_UARS};
 use super::ifc::{AtomicCaps, DevxHcaCap, HcaCap, OdpCaps, OdpService, Opcode};
 use super::mkey::{LOG_MAX_PIECES, MAX_INDIRECTION};
 use crate::layout::{Code, Layout};
+use crate::pci::Function;
+use crate::rdma::Link;
+
+/// What a function's capabilities depend on, beside the profile's tables.
+#[derive(Clone, Copy)]
+pub struct FunctionKind {
+    pub function: Function,
+    pub link: Link,
+    /// The card offers some.
+    pub has_vfs: bool,
+}
+
+impl FunctionKind {
+    pub fn is_pf(self) -> bool {
+        self.function == Function::PF
+    }
+}
+
+impl Mlx5 {
+    pub(super) fn kind_of(&self, function: Function) -> FunctionKind {
+        FunctionKind {
+            function,
+            link: self.link,
+            has_vfs: self.vhcas.vfs() > 0,
+        }
+    }
+}
 
 macro_rules! limits {
     ($($name:ident: $ty:ty = $field:ident, $range:expr;)*) => {
@@ -17,6 +47,10 @@ macro_rules! limits {
             $(pub $name: $ty,)*
             /// Of the initialisation segment, in seconds. With 0 the card sets no timeouts.
             cmd_exec_to: u16,
+            /// These three are in the capabilities of an Ethernet port.
+            pub max_ft_level: u8,
+            pub log_max_ft_size: u8,
+            pub roce_address_table_size: u16,
         }
 
         impl Limits {
@@ -25,7 +59,11 @@ macro_rules! limits {
             }
 
             fn ranges(&self) -> Vec<(&'static str, u64, RangeInclusive<u64>)> {
-                vec![$((stringify!($name), self.$name.into(), $range)),*]
+                vec![
+                    $((stringify!($name), self.$name.into(), $range),)*
+                    ("log_max_ft_size", self.log_max_ft_size.into(), 0..=24),
+                    ("roce_address_table_size", self.roce_address_table_size.into(), 0..=256),
+                ]
             }
         }
     };
@@ -37,6 +75,11 @@ macro_rules! flags {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
         pub(super) struct Flags {
             $(pub $name: bool,)*
+            /// From here on, they count only for an Ethernet port.
+            pub roce: bool,
+            pub striding_rq: bool,
+            pub enhanced_multi_pkt_send_wqe: bool,
+            pub eswitch_manager: bool,
         }
 
         impl Flags {
@@ -137,9 +180,13 @@ impl Capabilities {
     }
 
     /// Whether the card has the command. A profile that takes a feature away takes what starts it too.
-    pub(super) fn offers(&self, opcode: Opcode) -> bool {
+    pub(super) fn offers(&self, opcode: Opcode, kind: FunctionKind) -> bool {
         match opcode {
-            Opcode::AllocMemic => self.caps.device_memory,
+            _ if ethernet::is_for_ethernet(opcode) => self.offers_on_ethernet(opcode, kind),
+            Opcode::MadIfc => kind.is_pf() && kind.link == Link::Ib,
+            Opcode::ModifyHcaVportContext | Opcode::QueryHcaVportGid => kind.link == Link::Ib,
+            Opcode::AllocMemic => self.caps.device_memory && kind.is_pf(),
+            Opcode::DeallocMemic => kind.is_pf(),
             Opcode::PageFaultResume => self.caps.pg,
             Opcode::CreateDct => self.caps.dct,
             Opcode::CreateUctx => self.limits.log_max_uctx > 0,
@@ -150,14 +197,17 @@ impl Capabilities {
     }
 
     /// A port type of 0 is InfiniBand, and table sizes of 0 are 128 P_Keys and 8 GIDs.
-    pub(super) fn general(&self, clock_mhz: u16) -> HcaCap {
+    pub(super) fn general(&self, kind: FunctionKind, clock_mhz: u16) -> HcaCap {
         use HcaCap as C;
         let mut reply = C::default()
             .with(C::NUM_PORTS, 1)
             .with(C::MCAM_REG, true)
             .with(C::CQE_VERSION, 1)
             .with(C::LOG_PG_SZ, 12)
-            .with(C::UAR_SZ, LOG_UARS - 8)
+            .with(
+                C::UAR_SZ,
+                if kind.is_pf() { LOG_UARS } else { LOG_VF_UARS } - 8,
+            )
             // It spaces the kernel's doorbells, though the card offers no BlueFlame.
             .with(C::LOG_BF_REG_SIZE, 9)
             .with(C::LOG_MAX_RMP, self.limits.log_max_srq)
@@ -168,6 +218,14 @@ impl Capabilities {
             .with(C::DEVICE_FREQUENCY_KHZ, 1000 * u32::from(clock_mhz));
         self.limits.advertise(&mut reply);
         self.caps.advertise(&mut reply);
+        reply.set(C::VHCA_ID, kind.function.0.into());
+        reply.set(C::DEVICE_MEMORY, self.offers(Opcode::AllocMemic, kind));
+        match kind.link {
+            Link::Eth => self.advertise_ethernet(kind, &mut reply),
+            Link::Ib if kind.is_pf() => reply.set(C::VPORT_GROUP_MANAGER, kind.has_vfs),
+            // A VF has no MAD_IFC to ask with.
+            Link::Ib => reply = reply.with(C::IB_VIRT, true).with(C::VPORT_COUNTERS, true),
+        }
         let for_programs = DevxHcaCap(reply.0);
         C(for_programs
             .with(DevxHcaCap::SIGERR_DOMAIN_AND_SIG_TYPE, self.caps.sho)

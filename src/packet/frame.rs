@@ -1,8 +1,10 @@
 //! A frame that is not RoCE, looked into once for all who get it.
 
+use super::Packet;
+use super::ip::{Ip, UDP};
 use crate::ib::{Eth, Protocol, ROCE_PORT, ROCE_V1};
-use crate::packet::Packet;
-use crate::packet::ip::{Ip, UDP};
+
+pub const FCS_BYTES: u32 = 4;
 
 pub struct Frame<'a> {
     pub packet: &'a Packet,
@@ -12,6 +14,7 @@ pub struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
+    #[inline]
     pub fn of(packet: &'a Packet) -> Option<Self> {
         let eth = packet.headers.eth?;
         let Protocol::Other(ether_type) = eth.protocol else {

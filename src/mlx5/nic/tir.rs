@@ -1,0 +1,133 @@
+//! Picking a frame's RQ: receive side scaling.
+
+use crate::ib::{Mac, Qpn};
+use crate::layout::Layout;
+use crate::mlx5::ifc::{HashFields, HashFunction, Tirc, hash_field};
+use crate::mlx5::objects::{Pool, Share};
+use crate::packet::ip::{Ip, TCP, UDP};
+use crate::packet::{Frame, rss};
+use crate::rdma::Marks;
+
+const ESP: u8 = 50;
+const AH: u8 = 51;
+
+pub struct Rqt {
+    /// Never empty, and a power of two long.
+    pub rqs: Vec<Qpn>,
+    /// The most that it may have, which `share` has paid for.
+    pub room: usize,
+    pub _share: Share,
+}
+
+pub struct Tir(pub Tirc);
+
+impl Tir {
+    pub fn direct_rq(&self) -> Option<Qpn> {
+        (self.0.get(Tirc::DISP_TYPE) == 0).then(|| Qpn(self.0.get(Tirc::INLINE_RQN)))
+    }
+
+    pub fn rqt(&self) -> Option<u32> {
+        (self.0.get(Tirc::DISP_TYPE) != 0).then(|| self.0.get(Tirc::INDIRECT_TABLE))
+    }
+
+    /// Whether it takes a frame that its own function has sent from transport domain `domain`.
+    pub fn hears(&self, domain: u32, dmac: Mac) -> bool {
+        let is_allowed = self.0.get(Tirc::SELF_LB_BLOCK) >> u8::from(dmac.is_multicast()) & 1 != 0;
+        is_allowed || domain != self.0.get(Tirc::TRANSPORT_DOMAIN)
+    }
+
+    #[inline]
+    pub fn pick(&self, rqts: &Pool<Rqt>, frame: &Frame) -> Option<(Qpn, Marks)> {
+        let Some(rqtn) = self.rqt() else {
+            return Some((self.direct_rq()?, Marks::default()));
+        };
+        let rqs = &rqts.get(rqtn)?.rqs;
+        let marks = frame.ip.as_ref().and_then(|ip| self.hash(ip, frame));
+        let marks = marks.unwrap_or_default();
+        Some((rqs[marks.hash as usize & (rqs.len() - 1)], marks))
+    }
+
+    /// Only the fields that the frame has count. `None` if it has none of them.
+    #[inline]
+    fn hash(&self, ip: &Ip, frame: &Frame) -> Option<Marks> {
+        use hash_field::{DST_IP, IPSEC_SPI, L4_DPORT, L4_SPORT, SRC_IP};
+        let selector: HashFields = self.0.part(Tirc::RX_HASH_FIELD_SELECTOR_OUTER);
+        let chosen = selector.get(HashFields::SELECTED_FIELDS);
+        if chosen == 0 || selector.get(HashFields::L3_PROT_TYPE) == ip.is_v4 {
+            return None;
+        }
+        let protocol = if selector.get(HashFields::L4_PROT_TYPE) {
+            UDP
+        } else {
+            TCP
+        };
+        let (mut input, is_symmetric) = (Input::default(), self.0.get(Tirc::RX_HASH_SYMMETRIC));
+        let has = |fields: [u32; 2]| fields.map(|field| chosen & field != 0);
+        input.push_pair(ip.addresses(), has([SRC_IP, DST_IP]), is_symmetric);
+        let l3_type = u8::from(input.len > 0) << u8::from(!ip.is_v4);
+        let l4_type = if ip.protocol == Some(protocol) && chosen & (L4_SPORT | L4_DPORT) != 0 {
+            input.push_pair(&ip.ports(), has([L4_SPORT, L4_DPORT]), is_symmetric);
+            1 + u8::from(protocol == UDP)
+        } else if chosen & IPSEC_SPI != 0 && matches!(ip.next_header, ESP | AH) && !ip.is_fragment {
+            let place = u32::try_from(ip.l4).ok()? + 4 * u32::from(ip.next_header == AH);
+            frame.packet.payload.read(place, input.extend(4));
+            3
+        } else {
+            0
+        };
+        let input = [&input.bytes[..input.len], &[]];
+        let hash = match self.0.get(Tirc::RX_HASH_FN) {
+            HashFunction::Toeplitz => {
+                rss::toeplitz(&self.0.part(Tirc::RX_HASH_TOEPLITZ_KEY), input)
+            }
+            HashFunction::Xor => rss::xor(input).reverse_bits().into(),
+            _ => return None,
+        };
+        Some(Marks {
+            hash,
+            hash_type: l4_type << 6 | l3_type << 2,
+            flow_tag: 0,
+        })
+    }
+}
+
+/// What is hashed: at most two IPv6 addresses and two ports.
+struct Input {
+    bytes: [u8; 36],
+    len: usize,
+}
+
+impl Default for Input {
+    fn default() -> Self {
+        Self {
+            bytes: [0; _],
+            len: 0,
+        }
+    }
+}
+
+impl Input {
+    fn extend(&mut self, len: usize) -> &mut [u8] {
+        self.len += len;
+        &mut self.bytes[self.len - len..self.len]
+    }
+
+    /// `pair` is a source and a destination. For a symmetric hash they become their OR and their XOR,
+    /// so that both directions of a flow meet in one queue.
+    #[inline]
+    fn push_pair(&mut self, pair: &[u8], chosen: [bool; 2], is_symmetric: bool) {
+        let (source, destination) = pair.split_at(pair.len() / 2);
+        if is_symmetric && chosen == [true; 2] {
+            let (or, xor) = self.extend(pair.len()).split_at_mut(source.len());
+            for (index, (one, other)) in source.iter().zip(destination).enumerate() {
+                (or[index], xor[index]) = (one | other, one ^ other);
+            }
+            return;
+        }
+        for (half, is_chosen) in [source, destination].into_iter().zip(chosen) {
+            if is_chosen {
+                self.extend(half.len()).copy_from_slice(half);
+            }
+        }
+    }
+}
