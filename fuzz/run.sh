@@ -6,8 +6,9 @@ set -euo pipefail
 cd "$(dirname "$0")"
 
 seconds=${1:-1200}
+all=(card mlx5 mlx5_ethernet wire files)
 targets=("${@:2}")
-((${#targets[@]})) || targets=(card mlx5 wire files)
+((${#targets[@]})) || targets=("${all[@]}")
 read -ra options <<<"${FUZZ_OPTIONS-}"
 export PATH=$HOME/.cargo/bin:$PATH
 host=$(rustc --print host-tuple)
@@ -49,7 +50,7 @@ seed() {
 command -v cargo-fuzz >/dev/null || cargo install --locked cargo-fuzz
 find_llvm || { echo "no llvm-cov fits rustc: name one in LLVM_BIN" >&2 && exit 1; }
 
-for target in card mlx5 wire files; do seed "$target"; done
+for target in "${all[@]}"; do seed "$target"; done
 for target in "${targets[@]}"; do
     ((seconds)) || break
     fuzz "$target" -- -max_total_time="$seconds" -print_final_stats=1 "${options[@]}"
@@ -58,7 +59,7 @@ done
 # `cargo fuzz coverage` would build every dependency again. A test replays the corpora instead,
 # less the inputs that only take the same branches more often.
 rm -rf coverage
-for target in card mlx5 wire files; do
+for target in "${all[@]}"; do
     mkdir -p "coverage/$target"
     fuzz "$target" "coverage/$target" "corpus/$target" -- -set_cover_merge=1 -use_counters=0 2>&1 | tail -n 1
 done

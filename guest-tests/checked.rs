@@ -33,15 +33,30 @@ impl Pair {
         address: &str,
         seed: u64,
     ) -> Self {
-        let script = |side, address| {
-            format!(
-                "env {variables} sh -c 'echo $$ >{side}{seed}.pid; exec ./checked_traffic {seed} {address}' \
+        Self::start_by([server.0, client.0], address, seed, |[serve, ask]| {
+            server
+                .0
+                .spawn_server(server.1, &format!("env {variables} {serve}"));
+            client.0.spawn(client.1, &format!("env {variables} {ask}"));
+        })
+    }
+
+    /// `launch` gets the server's command and the client's, to run in these clusters.
+    pub fn start_by(
+        clusters: [&Cluster; 2],
+        address: &str,
+        seed: u64,
+        launch: impl FnOnce([String; 2]),
+    ) -> Self {
+        launch(
+            [("server", ""), ("client", address)].map(|(side, address)| {
+                format!(
+                    "sh -c 'echo $$ >{side}{seed}.pid; exec ./checked_traffic {seed} {address}' \
                  >{side}{seed}.log 2>&1 || echo \"status: $?\" >>{side}{seed}.log"
-            )
-        };
-        server.0.spawn_server(server.1, &script("server", ""));
-        client.0.spawn(client.1, &script("client", address));
-        let logs = [(server.0, "server"), (client.0, "client")]
+                )
+            }),
+        );
+        let logs = [(clusters[0], "server"), (clusters[1], "client")]
             .map(|(cluster, side)| cluster.session.dir().join(format!("{side}{seed}.log")));
         Self { logs, seed }
     }

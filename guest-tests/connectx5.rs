@@ -70,7 +70,7 @@ fn the_card_is_found(cluster: &Cluster) {
     assert_no_complaint(cluster);
 }
 
-fn assert_no_complaint(cluster: &Cluster) {
+pub fn assert_no_complaint(cluster: &Cluster) {
     let complaints = cluster.run(0, "dmesg --level=emerg,alert,crit,err,warn");
     let is_fault = |line: &str| {
         ["mlx5", "infiniband"]

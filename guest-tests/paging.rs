@@ -4,25 +4,31 @@ use serde_json::Value;
 
 use crate::card::CONNECTX5;
 use crate::checked::Pair;
+use crate::ethernet::ETHERNET;
 use crate::harness::Cluster;
 use crate::suite::Test;
 use crate::verbs::all_sizes;
 
 pub fn tests() -> Vec<Test> {
-    let tests = [
-        Test::shared("paging::perftest", |cluster| {
-            for program in ["ib_write_bw", "ib_read_bw", "ib_send_bw"] {
-                all_sizes(cluster, &format!("{program} --odp -n 20"));
-            }
-        }),
-        Test::shared("paging::pages_are_dropped_under_lossy_traffic", |cluster| {
-            lossy(cluster, "drop", 1)
-        }),
-        Test::shared("paging::pages_move_under_lossy_traffic", |cluster| {
-            lossy(cluster, "copy", 2)
-        }),
-    ];
-    tests.map(|test| test.options(CONNECTX5).full_only()).into()
+    let tests = || {
+        [
+            Test::shared("paging::perftest", |cluster| {
+                for program in ["ib_write_bw", "ib_read_bw", "ib_send_bw"] {
+                    all_sizes(cluster, &format!("{program} --odp -n 20"));
+                }
+            }),
+            Test::shared("paging::pages_are_dropped_under_lossy_traffic", |cluster| {
+                lossy(cluster, "drop", 1)
+            }),
+            Test::shared("paging::pages_move_under_lossy_traffic", |cluster| {
+                lossy(cluster, "copy", 2)
+            }),
+        ]
+    };
+    let over_roce = tests().map(|test| test.under("roce").options(ETHERNET));
+    let all = tests().into_iter().chain(over_roce);
+    all.map(|test| test.options(CONNECTX5).full_only())
+        .collect()
 }
 
 /// The driver's counts of pages, for the one region that is paged on demand.

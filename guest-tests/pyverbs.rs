@@ -57,14 +57,20 @@ pub fn tests() -> Vec<Test> {
             test("files_for_other_cards", the_rest).options(&["--append", DEVICE_MANAGED]);
         tests.push(the_rest.full_only());
     }
-    let every_file = |cluster: &Cluster| check(cluster, CONNECTX5_LIST, Link::Ib, |_| true);
-    tests.push(
-        Test::shared("pyverbs::connectx5", every_file)
-            .options(CONNECTX5)
-            // The DEVX tests make their commands with it.
-            .options(&["--install", "python3-scapy"])
-            .full_only(),
-    );
+    for (name, link, options) in [
+        ("connectx5", Link::Ib, &[][..]),
+        ("roce_connectx5", Link::Eth, ETHERNET),
+    ] {
+        let every_file = move |cluster: &Cluster| check(cluster, CONNECTX5_LIST, link, |_| true);
+        tests.push(
+            Test::shared(format!("pyverbs::{name}"), every_file)
+                .options(CONNECTX5)
+                .options(options)
+                // The DEVX tests make their commands with it.
+                .options(&["--install", "python3-scapy"])
+                .full_only(),
+        );
+    }
     tests
 }
 

@@ -1,23 +1,39 @@
 //! The connection manager's programs over each version of RoCE, with tshark as the witness.
 
+use std::path::Path;
+
+use crate::card::{CONNECTX5, Card};
+use crate::ethernet::ETHERNET;
 use crate::harness::{CM_LISTENER, Cluster, assert_has, tshark};
 use crate::programs::perftest_over_cm;
 use crate::suite::Test;
 
-pub const PRO: [&str; 4] = ["--link", "eth", "--profile", "connectx3-pro"];
+/// Node 0 has the ConnectX-5.
+const MIXED: &[&str] = &["--profile", "connectx5", "--profile", "node1=connectx3-pro"];
 /// The interface of the card's port 1.
-const INTERFACE: &str = "$(</sys/class/infiniband/mlx4_0/ports/1/gid_attrs/ndevs/0)";
+const INTERFACE: &str = "$(</sys/class/infiniband/$HCASIM_DEVICE/ports/1/gid_attrs/ndevs/0)";
 
-pub fn tests() -> Vec<Test> {
-    vec![
-        Test::alone("roce::each_version_carries_the_programs", || {
-            each_version(&["ib_write_bw -s 8201"]);
-        }),
-        Test::alone("roce::each_version_carries_all_of_perftest", || {
-            each_version(&PERFTEST);
-        })
-        .full_only(),
+/// For `hcasim run`: a card of this family that has RoCE v2.
+pub fn with_v2(card: Card) -> Vec<&'static str> {
+    [
+        ETHERNET,
+        card.pick(&["--profile", "connectx3-pro"], CONNECTX5),
     ]
+    .concat()
+}
+
+pub fn tests(card: Card) -> Vec<Test> {
+    let alike = move || each_version(&with_v2(card), &PERFTEST);
+    let mut tests =
+        vec![Test::alone("roce::each_version_carries_all_of_perftest", alike).full_only()];
+    if card == Card::ConnectX3 {
+        let mixed = || each_version(&[ETHERNET, MIXED].concat(), &["ib_write_bw -s 8201"]);
+        tests.push(Test::alone(
+            "roce::each_version_carries_the_programs",
+            mixed,
+        ));
+    }
+    tests
 }
 
 const PERFTEST: [&str; 9] = [
@@ -94,8 +110,8 @@ impl Mode {
             )
         });
         let script = format!(
-            "mkdir -p /sys/kernel/config/rdma_cm/mlx4_0
-            echo '{version}' >/sys/kernel/config/rdma_cm/mlx4_0/ports/1/default_roce_mode
+            "mkdir -p /sys/kernel/config/rdma_cm/$HCASIM_DEVICE
+            echo '{version}' >/sys/kernel/config/rdma_cm/$HCASIM_DEVICE/ports/1/default_roce_mode
             interface={INTERFACE}
             {vlan}
             ip address add {address}/{prefix} dev $interface
@@ -142,8 +158,8 @@ impl Mode {
     }
 }
 
-fn each_version(perftest: &[&str]) {
-    let mut cluster = Cluster::boot(2, &[&PRO[..], &["--capture", "wire.pcapng"]].concat());
+fn each_version(cards: &[&str], perftest: &[&str]) {
+    let mut cluster = Cluster::boot(2, &[cards, &["--capture", "wire.pcapng"]].concat());
     for mode in &MODES {
         (0..2).for_each(|node| mode.enter(&cluster, node));
         mode.rping(&cluster);
@@ -162,7 +178,11 @@ fn each_version(perftest: &[&str]) {
         }
         assert_eq!(summaries.contains("QP=0xffffff"), mode.group.is_some());
     }
+    assert_well_formed(&capture);
+}
+
+pub fn assert_well_formed(capture: &Path) {
     // tshark tries every send as an RPC, and blames those of perftest that are too short for one.
     let bad = r#"(_ws.malformed || _ws.expert.severity == error) && !(frame.protocols contains "rpcordma")"#;
-    assert_eq!(tshark(&capture, bad, "_ws.col.Info"), [""; 0]);
+    assert_eq!(tshark(capture, bad, "_ws.col.Info"), [""; 0]);
 }

@@ -1,11 +1,13 @@
 //! Virtual functions, in their PF's guest and in guests of their own.
 
+pub mod connectx5;
 mod failures;
 mod isolation;
 mod partitions;
 mod traffic;
 mod vport;
 
+use crate::card::Card;
 use crate::harness::{Cluster, assert_has, at_once};
 use crate::suite::Test;
 use traffic::{Pair, Place};
@@ -68,10 +70,9 @@ pub fn tests() -> Vec<Test> {
                 "sriov::a_vf_keeps_to_its_own",
                 isolation::a_vf_keeps_to_its_own,
             ),
-            Test::alone(
-                "sriov::the_master_rules_the_port",
-                vport::the_master_rules_the_port,
-            ),
+            Test::alone("sriov::the_master_rules_the_port", || {
+                vport::the_master_rules_the_port(Card::ConnectX3)
+            }),
         ],
     ];
     tests.extend(slow.into_iter().flatten().map(Test::full_only));
@@ -150,7 +151,7 @@ pub fn across_the_first_card(cluster: &Cluster) {
 /// A VF reads most of its settings only when its driver loads.
 fn reload(cluster: &Cluster, Place { node, function }: Place) {
     let script = format!(
-        "cd /sys/bus/pci/drivers/mlx4_core
+        "cd /sys/bus/pci/drivers/${{HCASIM_DEVICE%_0}}_core
         name=$(echo *.{function})
         echo $name >unbind
         echo $name >bind

@@ -5,14 +5,19 @@ use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 
+use crate::card::Card;
 use crate::harness::{CM_LISTENER, Cluster, assert_has, at_once, qemu_with, tshark};
-use crate::roce::PRO;
+use crate::roce::{assert_well_formed, with_v2};
 use crate::suite::Test;
 
-pub fn tests() -> Vec<Test> {
+pub fn tests(card: Card) -> Vec<Test> {
     vec![
-        Test::alone("uplink::soft_roce_with_and_without_loss", soft_roce),
-        Test::alone("uplink::two_daemons_in_two_namespaces", two_daemons),
+        Test::alone("uplink::soft_roce_with_and_without_loss", move || {
+            soft_roce(card)
+        }),
+        Test::alone("uplink::two_daemons_in_two_namespaces", move || {
+            two_daemons(card)
+        }),
     ]
 }
 
@@ -66,11 +71,15 @@ fn boot_soft_roce(dir: &TempDir, socket: &str) -> Cluster {
     guest
 }
 
-fn soft_roce() {
+fn soft_roce(card: Card) {
     let dir = TempDir::new().unwrap();
     let socket = dir.path().join("uplink").display().to_string();
     let uplink = format!("listen:{socket}");
-    let options = [&PRO[..], &["--uplink", &uplink, "--capture", "wire.pcapng"]].concat();
+    let options = [
+        &with_v2(card)[..],
+        &["--uplink", &uplink, "--capture", "wire.pcapng"],
+    ]
+    .concat();
     let [mut card, soft] = at_once(|side| match side {
         0 => Cluster::boot(1, &options),
         _ => boot_soft_roce(&dir, &socket),
@@ -87,6 +96,7 @@ fn soft_roce() {
 
     let capture = card.finish_capture();
     soft.stop().expect_status(0);
+    assert_well_formed(&capture);
     let mut complainers = tshark(
         &capture,
         "infiniband.aeth.syndrome == 0x60",
@@ -150,7 +160,7 @@ impl Drop for Namespace {
 }
 
 /// Each host is the router of its own guests, so the packets cross three networks.
-fn two_daemons() {
+fn two_daemons(card: Card) {
     let first = Namespace::new(&[], "-Urn");
     let second = Namespace::new(&first.launcher(), "-n");
     let peer = second.0.id();
@@ -169,7 +179,11 @@ fn two_daemons() {
             ip route add 10.20.{other}.0/24 via 10.30.0.{other}"
         ));
         let id = id.to_string();
-        let options = [&PRO[..], &["--uplink", "tap:tap0", "--host-id", &id]].concat();
+        let options = [
+            &with_v2(card)[..],
+            &["--uplink", "tap:tap0", "--host-id", &id],
+        ]
+        .concat();
         let guest = Cluster::boot_under(&host.launcher(), 1, &options);
         guest.run(
             0,
@@ -177,7 +191,7 @@ fn two_daemons() {
         );
         guest
     });
-    let identity = "cat /sys/class/infiniband/mlx4_0/{node_guid,device/net/*/address}";
+    let identity = "cat /sys/class/infiniband/$HCASIM_DEVICE/{node_guid,device/net/*/address}";
     let [ours, theirs] = [&one, &two].map(|guest| guest.run(0, identity));
     assert!(
         ours.lines().all(|line| !theirs.contains(line)),

@@ -4,6 +4,7 @@
 mod crowd;
 #[path = "../figures/mod.rs"]
 mod figures;
+mod frames;
 mod load;
 mod multicast;
 
@@ -16,6 +17,7 @@ fn main() {
         ("bandwidth", &|| Cards::alike().for_each(bandwidth)),
         ("rate", &|| Cards::alike().for_each(rate)),
         ("crowd", &crowd::run),
+        ("frames", &frames::run),
         ("multicast", &multicast::run),
     ]);
 }

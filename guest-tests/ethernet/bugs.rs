@@ -1,6 +1,7 @@
 //! Kernel bugs that need a particular Ethernet card.
 
-use super::{DEVICE_MANAGED, PING, raw_packet};
+use super::connectx3::raw_packet;
+use super::{DEVICE_MANAGED, PING};
 use crate::harness::{Cluster, assert_has, fixture};
 use crate::suite::Test;
 

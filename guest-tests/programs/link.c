@@ -5,6 +5,7 @@
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/socket.h>
@@ -135,10 +136,14 @@ struct link link_open(const char *server)
 {
 	struct link link = { .is_client = server != NULL };
 	struct ibv_device **devices = need(ibv_get_device_list(NULL), "ibv_get_device_list");
+	struct ibv_device **device = devices;
+	const char *name = getenv("DEVICE");
 
-	if (!devices[0])
+	while (*device && name && strcmp(ibv_get_device_name(*device), name))
+		device++;
+	if (!*device)
 		errx(1, "there is no RDMA device");
-	link.context = need(ibv_open_device(devices[0]), "ibv_open_device");
+	link.context = need(ibv_open_device(*device), "ibv_open_device");
 	ibv_free_device_list(devices);
 	link.pd = need(ibv_alloc_pd(link.context), "ibv_alloc_pd");
 	link.cq = need(ibv_create_cq(link.context, 2 * QUEUE_DEPTH, NULL, NULL, 0), "ibv_create_cq");

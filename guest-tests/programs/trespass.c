@@ -5,6 +5,7 @@
 #include <endian.h>
 #include <err.h>
 #include <infiniband/mlx4dv.h>
+#include <infiniband/mlx5dv.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,7 +15,19 @@
 #define CQ_DOORBELL 0x20
 #define REQUEST_NOTIFICATION (2 << 24)
 
-static void ring(const struct link *link, uint32_t qpn, uint32_t cqn)
+static void ring_mlx5(const struct link *link, uint32_t qpn, uint32_t cqn)
+{
+	struct mlx5dv_qp qp = { 0 };
+	struct mlx5dv_cq cq = { 0 };
+	struct mlx5dv_obj objects = { .qp = { link->qp, &qp }, .cq = { link->cq, &cq } };
+
+	if (mlx5dv_init_obj(&objects, MLX5DV_OBJ_QP | MLX5DV_OBJ_CQ))
+		errx(1, "mlx5dv_init_obj failed");
+	*(volatile uint64_t *)qp.bf.reg = htobe64(qpn << 8);
+	*(volatile uint64_t *)(cq.cq_uar + CQ_DOORBELL) = htobe64(cqn);
+}
+
+static void ring_mlx4(const struct link *link, uint32_t qpn, uint32_t cqn)
 {
 	struct mlx4dv_qp qp = { 0 };
 	struct mlx4dv_cq cq = { .comp_mask = MLX4DV_CQ_MASK_UAR };
@@ -43,7 +56,8 @@ int main(int argc, char **argv)
 	if (link.is_client != is_local) {
 		printf("own: %s\n", ibv_wc_status_str(link_rdma(&link, opcode, &region, 0, &sge, 1)));
 		if (is_local) {
-			ring(&link, strtoul(argv[2], NULL, 0), strtoul(argv[3], NULL, 0));
+			(mlx5dv_is_supported(link.context->device) ? ring_mlx5 : ring_mlx4)(
+				&link, strtoul(argv[2], NULL, 0), strtoul(argv[3], NULL, 0));
 			sge.addr = address;
 			sge.lkey = key;
 		} else {

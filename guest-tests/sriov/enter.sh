@@ -4,28 +4,29 @@
 # A VF beside the PF gets address $2, in a way that makes its IP traffic go through the card too.
 set -euo pipefail
 
-function=$(echo /sys/bus/pci/drivers/mlx4_core/*:00.0)
-[[ -e $function ]] || function=$(echo /sys/bus/pci/drivers/mlx4_core/*.0)
+driver=/sys/bus/pci/drivers/${HCASIM_DEVICE%_0}_core
+function=$(echo "$driver"/*:00.0)
+[[ -e $function ]] || function=$(echo "$driver"/*.0)
 (($1 == 0)) || function+=/virtfn$(($1 - 1))
 card=$(echo "$function"/infiniband/*)
 link=$(<"$card/ports/1/link_layer")
 enter=()
 
 if (($1 > 0)); then
-    if [[ $link == InfiniBand ]]; then
+    # mlx4_ib makes no GIDs for an interface in another namespace.
+    if [[ $link == InfiniBand || $HCASIM_DEVICE == mlx5_0 ]]; then
         [[ -e /run/netns/vf$1 ]] || ip netns add "vf$1"
         enter=(nsenter "--net=/run/netns/vf$1")
     fi
     for path in "$function"/net/*; do
         [[ -e $path && $(<"$path/dev_port") == 0 ]] || continue
         interface=${path##*/}
-        if [[ $link == InfiniBand ]]; then
+        if ((${#enter[@]})); then
             ip link set "$interface" netns "vf$1"
             "${enter[@]}" ip -batch - <<<"address add $2/16 dev $interface
                 link set lo up
                 link set $interface up"
         elif [[ ! $(ip address show to "$2") ]]; then
-            # mlx4_ib makes no GIDs for an interface in another namespace.
             ip -batch - <<<"address add $2/32 dev $interface
                 link set $interface up
                 route add 10.20.0.0/16 dev $interface table $1

@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::harness::{CM_LISTENER, Cluster, Job, assert_has};
 
-const TCP_LISTENER: &str = "ss --no-header --listening --tcp sport = 18515";
+pub const TCP_LISTENER: &str = "ss --no-header --listening --tcp sport = 18515";
 /// ARP gives up on a guest that stalls for 3 s, and `ping` then ends, whatever its deadline.
 const PATIENT_ARP: &str = "echo 120 | tee /proc/sys/net/ipv4/neigh/*/mcast_solicit >/dev/null";
 
@@ -21,7 +21,7 @@ impl Place {
         Self { node, function: 0 }
     }
 
-    fn address(self) -> String {
+    pub fn address(self) -> String {
         format!("10.20.{}.{}", self.function, self.node + 1)
     }
 

@@ -2,14 +2,17 @@
 
 use super::reload;
 use super::traffic::{self, Place};
+use crate::card::Card;
+use crate::ethernet::wait_for_strangers;
 use crate::harness::{Cluster, assert_has};
 
 const VF: Place = Place::own(2);
 const REMOTE: Place = Place::own(1);
 const MAC: &str = "02:00:00:00:00:71";
 
-pub fn the_master_rules_the_port() {
-    let cluster = Cluster::boot(2, &["--link", "eth", "--vfs", "1", "--vf-guest", "node0"]);
+pub fn the_master_rules_the_port(card: Card) {
+    let options = ["--link", "eth", "--vfs", "1", "--vf-guest", "node0"];
+    let cluster = Cluster::boot(2, &[card.options(), &options].concat());
     let set = |setting: &str| cluster.run(0, &format!("ip link set eth1 vf 0 {setting}"));
     let is_cut_off = || {
         // The master updates the QPs later, from a work queue.
@@ -34,6 +37,10 @@ pub fn the_master_rules_the_port() {
     VF.run(&cluster, &frames);
     assert_has(&listener.succeed(), MAC);
 
+    if card == Card::ConnectX5 {
+        only_a_trusted_vf_is_promiscuous(&cluster);
+    }
+
     set("vlan 5 qos 3");
     is_cut_off();
     cluster.run(
@@ -47,10 +54,19 @@ pub fn the_master_rules_the_port() {
     traffic::rping(&cluster, [VF, REMOTE]);
     assert_has(
         &cluster.run(1, "ethtool -S eth1 | grep -v ': 0$'"),
-        "rx_prio_3_packets",
+        card.pick("rx_prio_3_packets", "rx_prio3_packets"),
     );
 
     set("state disable");
     is_cut_off();
     cluster.stop().expect_status(0);
+}
+
+/// In legacy mode that adds the multicast of groups which it has not joined.
+fn only_a_trusted_vf_is_promiscuous(cluster: &Cluster) {
+    VF.run(cluster, "ip link set eth1 promisc on");
+    for (trust, is_heard) in [("on", true), ("off", false)] {
+        cluster.run(0, &format!("ip link set eth1 vf 0 trust {trust}"));
+        wait_for_strangers(cluster, VF.node, "01005e7f0099", is_heard);
+    }
 }

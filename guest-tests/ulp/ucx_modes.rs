@@ -3,6 +3,7 @@
 use super::fabric_libraries::run_batch;
 use super::{mpi, with_mpi};
 use crate::card::CONNECTX5;
+use crate::ethernet::ETHERNET;
 use crate::harness::Cluster;
 use crate::suite::Test;
 
@@ -34,6 +35,19 @@ pub fn tests() -> Vec<Test> {
             tests.push(with_mpi(&format!("ucx::{transport}_{mode}"), body).options(CONNECTX5));
         }
     }
+    let dc = |cluster: &Cluster| {
+        check(
+            cluster,
+            "dc_mlx5",
+            "-x UCX_IB_MLX5_DEVX=y",
+            [true, true, false],
+        )
+    };
+    tests.push(
+        with_mpi("ucx::dc_mlx5_over_roce", dc)
+            .options(CONNECTX5)
+            .options(ETHERNET),
+    );
     tests
 }
 

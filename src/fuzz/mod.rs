@@ -17,7 +17,7 @@ mod world;
 use crate::testing::mlx4::Host;
 pub use card::{card, watch_card};
 pub use files::files;
-pub use mlx5::mlx5;
+pub use mlx5::{mlx5, mlx5_ethernet};
 pub use wire::{watch_wire, wire};
 
 /// Looks on while an input is played, as the golden tests do.

@@ -2,7 +2,7 @@
 
 use super::region::pattern;
 
-fn checksum(parts: &[&[u8]]) -> [u8; 2] {
+pub fn checksum(parts: &[&[u8]]) -> [u8; 2] {
     let words = parts
         .concat()
         .chunks(2)

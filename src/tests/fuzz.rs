@@ -14,6 +14,7 @@ type Target = (fn(&[u8]) -> Reached, u64);
 
 const CARD: Target = (fuzz::card, MOST_BYTES);
 const MLX5: Target = (fuzz::mlx5, fuzz::MOST_MLX5_BYTES);
+const MLX5_ETHERNET: Target = (fuzz::mlx5_ethernet, fuzz::MOST_MLX5_BYTES);
 const WIRE: Target = (fuzz::wire, MOST_BYTES);
 const FILES: Target = (fuzz::files, MOST_BYTES);
 
@@ -59,6 +60,14 @@ fn a_hostile_guest_of_a_connectx5_harms_only_itself() {
 }
 
 #[test]
+fn a_hostile_guest_of_a_connectx5_on_ethernet_harms_no_other_function() {
+    let wanted = "RC UD DCI RDMA_READ LSO ENHANCED_MPSW frames-in frames-out strides MODIFY_SQ MODIFY_TIR MODIFY_RQT \
+        MODIFY_FLOW_TABLE DELETE_FLOW_TABLE_ENTRY QUERY_FLOW_COUNTER ALLOC_MODIFY_HEADER_CONTEXT SET_ROCE_ADDRESS \
+        MODIFY_ESW_VPORT_CONTEXT freed-while-in-use";
+    run(MLX5_ETHERNET, seeded(100), wanted);
+}
+
+#[test]
 fn forged_packets_reach_nothing_that_is_not_open_to_them() {
     let wanted = "RC UC UD XRC RAW RDMA_READ ATOMIC_FA SMP PMA SA PathRecord MCMemberRecord";
     run(WIRE, seeded(30), wanted);
@@ -100,6 +109,7 @@ fn any_text_is_refused_or_works() {
 fn the_corpora_pass() {
     run(CARD, contents("fuzz/coverage/card"), "RC");
     run(MLX5, contents("fuzz/coverage/mlx5"), "RC");
+    run(MLX5_ETHERNET, contents("fuzz/coverage/mlx5_ethernet"), "RC");
     run(WIRE, contents("fuzz/coverage/wire"), "RC");
     run(FILES, contents("fuzz/coverage/files"), "topology");
 }

@@ -39,6 +39,8 @@ impl Attacker<'_> {
                 let what = input.pick(Dump::value_variants());
                 self.host.card(|card| card.dump(what));
             }
+            // A user's events are for the whole card.
+            _ if self.host.function != Function::PF => {}
             _ => {
                 let mut injection = Injection::new(input.pick(Event::value_variants()));
                 injection.number = input.pick(&[own.qpn, own.cqn, own.xrc_srqn, 1]);
@@ -95,12 +97,20 @@ impl Attacker<'_> {
                     register::MCAM,
                     register::MCQS,
                     register::MCQI,
+                    register::PMTU,
+                    register::PTYS,
+                    register::PAOS,
+                    register::PFCC,
+                    register::PPCNT,
+                    register::PVLC,
+                    register::PMLP,
+                    register::MCIA,
                 ];
                 let head = AccessRegisterIn::default()
                     .with(AccessRegisterIn::REGISTER_ID, input.pick(&id));
-                let mut data = [0; 0x48];
+                let mut data = [0; 0x100];
                 data[1] = 1;
-                input.scramble(&mut data);
+                input.scramble(&mut data[..0x48]);
                 (Input::of(O::AccessReg, &head).op_mod(input.below(2).into()))
                     .with(AccessRegisterIn::REGISTER_DATA, &data)
             }
@@ -114,7 +124,7 @@ impl Attacker<'_> {
     }
 
     pub(super) fn use_bus(&mut self) {
-        let (own, input, function) = (&*self.own, &mut self.input, Function::PF);
+        let (own, input, function) = (&*self.own, &mut self.input, self.host.function);
         let mut bytes = input.any::<u64>().to_be_bytes();
         let bytes = &mut bytes[..input.pick(&[4, 1, 2, 8])];
         // Command, power, VPD, FLR and MSI-X.

@@ -1,22 +1,22 @@
-//! A hostile guest works its ConnectX-5, with a victim at the other end of its cable.
+//! A hostile guest works its ConnectX-5, with a victim at the other end of its cable or on another VF.
 
 mod features;
 mod firmware;
+mod nic;
 mod objects;
 mod program;
 mod victim;
 mod work;
+mod world;
 
 use super::Reached;
 use super::card::Reader;
 use super::input::Input as Choices;
-use crate::fabric::{Fabric, Topology};
-use crate::hca::Profile;
-use crate::ib::attributes::PortState;
 use crate::layout::Code;
 use crate::testing::mlx5::*;
 use objects::Objects;
 use victim::{Peer, Victim};
+use world::{World, activate};
 
 use CommandEntry as E;
 
@@ -71,32 +71,25 @@ impl Attacker<'_> {
     }
 }
 
-/// A few firmware pages are as good as many, and much quicker to give.
-fn small_profile() -> Profile {
-    let mut profile = profile();
-    profile.set("firmware", "pages", 8.into()).unwrap();
-    profile
-}
-
-/// Starts a driver, and opens its port.
-fn probe(host: Host) -> Host {
-    host.probed().special_qp(ServiceType::Qp0).host
-}
-
-fn activate(hosts: [&Host; 2]) {
-    hosts[0].rig.sleep(Rig::TRAINING);
-    for state in [PortState::Armed, PortState::Active] {
-        hosts.iter().for_each(|host| host.set_state(state));
-    }
-}
-
 pub fn mlx5(data: &[u8]) -> Reached {
+    play(data, false)
+}
+
+/// The same over RoCE, with frames and flow tables too. The attacker may be a VF beside the victim's.
+pub fn mlx5_ethernet(data: &[u8]) -> Reached {
+    play(data, true)
+}
+
+fn play(data: &[u8], is_ethernet: bool) -> Reached {
     let (mut setup, steps) = Choices::steps(data);
-    let topology = Topology::parse("Ca 1 \"a\"\n[1] \"b\"[1]\nCa 1 \"b\"\n").unwrap();
-    let profiles = [small_profile(), small_profile()];
-    let rig = Rig::of(Fabric::with_profiles(&topology, &profiles).unwrap());
-    let (host, mut victim) = (probe(Host::new(&rig, 0)), Victim::new(&rig, 1));
+    let world = World::new(is_ethernet, is_ethernet && setup.one_in(2));
+    let (rig, host, mut victim) = (
+        &world.rig,
+        world.attacker(),
+        Victim::new(|ram| world.victim(ram)),
+    );
     victim.act(|own| activate([&host, own]));
+    let mut neighbour = is_ethernet.then(|| victim.act(|own| Raw::new(own).listening()));
     if setup.one_in(16) {
         host.card(|card| card.add_hook(Reader));
     }
@@ -105,7 +98,9 @@ pub fn mlx5(data: &[u8]) -> Reached {
     let mut slots = [(); 3].map(|()| (Objects::new(&host, &region), None::<Peer>));
     let (mut reached, mut connections) = (Reached::new(), 0);
     for mut input in steps {
-        let (action, (own, peer)) = (input.below(51), &mut slots[usize::from(input.below(3))]);
+        let action = input.below(if is_ethernet { 90 } else { 51 });
+        // An SQ takes the place of a QP, so only one set of objects has any.
+        let (own, peer) = &mut slots[usize::from(input.below(if action < 51 { 3 } else { 1 }))];
         let pauses = input.one_in(4);
         let mut attacker = Attacker {
             input,
@@ -116,6 +111,7 @@ pub fn mlx5(data: &[u8]) -> Reached {
         };
         let input = &mut attacker.input;
         match (action, peer) {
+            (51.., _) => neighbour.iter_mut().for_each(|raw| attacker.use_nic(raw)),
             (_, peer @ None) | (28..32 | 39, peer) if connections < MOST_CONNECTIONS => {
                 connections += 1;
                 peer.iter_mut().for_each(|old| old.tally(attacker.reached));
@@ -133,9 +129,10 @@ pub fn mlx5(data: &[u8]) -> Reached {
                 }
                 attacker.post_request(peer, target);
             }
-            (8..11 | 48.., Some(peer)) => {
+            (8..11 | 48..51, Some(peer)) => {
                 let key = input.pick(&attacker.own.keys);
-                peer.post(input, region.sge(0, 0).with(Sge::LKEY, key), attacker.own);
+                let target = region.sge(0, 0).with(Sge::LKEY, key);
+                peer.post(input, target, (host.lid(), attacker.own));
                 attacker.post_receive();
             }
             (11..15, _) => attacker.post_umr(),
@@ -170,8 +167,12 @@ pub fn mlx5(data: &[u8]) -> Reached {
         peer.iter_mut().for_each(|peer| peer.tally(&mut reached));
     }
     super::victim::assert_no_secret(&region.read(0, MEMORY));
-    host.card(|card| card.power_off());
+    if neighbour.is_some_and(|mut raw| raw.queues.receive_cq.outcomes().contains(&OK)) {
+        reached.insert("frames-out");
+    }
+    host.card(|card| card.release_function(host.function));
     rig.run();
-    victim.assert_serves_a_new_guest(probe(Host::new(&rig, 0)));
+    host.violations();
+    victim.assert_serves_a_new_guest(world.attacker());
     reached
 }

@@ -1,5 +1,6 @@
 //! The attacker's objects, and the commands that make, change and free them.
 
+use super::nic::NicObjects;
 use super::victim::Peer;
 use super::{Attacker, MEMORY, features};
 use crate::fuzz::victim::assert_no_secret;
@@ -47,6 +48,7 @@ pub struct Objects {
     pub keys: [u32; 5],
     pub sends: u32,
     pub receives: u32,
+    pub nic: NicObjects,
 }
 
 impl Objects {
@@ -112,8 +114,7 @@ impl Attacker<'_> {
             service == S::Rc && input.one_in(2),
         );
         let fetches = uses_srq && has_tags && input.one_in(3);
-        let path =
-            (context.part::<Ads>(C::PRIMARY_ADDRESS_PATH)).with(Ads::RLID, peer.qp.host.lid());
+        let path = Station::lead(context.part(C::PRIMARY_ADDRESS_PATH), peer.qp.host.lid());
         context.put(C::PRIMARY_ADDRESS_PATH, &path);
         context.put(C::SECONDARY_ADDRESS_PATH, &path);
         context.set(
@@ -205,7 +206,7 @@ impl Attacker<'_> {
         input.mutate(context)
     }
 
-    fn make_cq(&mut self) {
+    pub(super) fn make_cq(&mut self) {
         let create = Input::new(O::CreateCq).with(CqBox::CQ_CONTEXT, &self.cq_context());
         let create = create.list(CqBox::PAS, self.own.pages_from(CQ));
         let create = self.cq_in_umem(create);

@@ -13,7 +13,27 @@ impl Objects {
         let opcode = Opcode(u16::from_be_bytes([command.0[0], command.0[1]]));
         let name = Code::of(opcode).name().unwrap_or_default();
         let kinds = [
-            "QP", "CQ", "RMP", "XRQ", "DCT", "MKEY", "PD", "UAR", "UMEM", "PSV", "MCG",
+            "QP",
+            "CQ",
+            "RMP",
+            "XRQ",
+            "DCT",
+            "MKEY",
+            "PD",
+            "UAR",
+            "UMEM",
+            "PSV",
+            "MCG",
+            "_SQ",
+            "_RQ",
+            "TIS",
+            "TIR",
+            "RQT",
+            "DOMAIN",
+            "FLOW_TABLE",
+            "FLOW_GROUP",
+            "FLOW_TABLE_ENTRY",
+            "FLOW_COUNTER",
         ];
         match opcode {
             O::CreateEq => command.uid(SHARED_UID),
@@ -44,7 +64,9 @@ fn edit<L: Layout>(command: Input, change: impl FnOnce(L) -> L) -> Input {
 
 impl Attacker<'_> {
     pub(super) fn become_program(&mut self) {
-        let Some(uid) = self.give(Input::new(O::CreateUctx)) else {
+        let rights = Uctx::default().with(Uctx::CAP, RAW_TX);
+        let Some(uid) = self.give(Input::new(O::CreateUctx).with(CreateUctxIn::UCTX, &rights))
+        else {
             return;
         };
         self.own.uid = u16::from_bits(uid.into());

@@ -2,7 +2,8 @@
 
 use super::objects::Objects;
 use super::work::request;
-use super::{Choices, DC_KEY, MEMORY, activate, probe};
+use super::{Choices, DC_KEY, MEMORY, activate};
+use crate::dma::DmaSpace;
 use crate::fuzz::Reached;
 use crate::fuzz::ram::WatchedRam;
 use crate::fuzz::victim::SECRET;
@@ -23,9 +24,9 @@ pub struct Victim {
 }
 
 impl Victim {
-    pub fn new(rig: &Rig, node: usize) -> Self {
+    pub fn new(probe: impl FnOnce(DmaSpace) -> Host) -> Self {
         let mut ram = WatchedRam::new(Host::RAM);
-        let host = probe(Host::with_ram(rig, node, ram.space.clone()));
+        let host = probe(ram.space.clone());
         // So far there are only the firmware's pages, the EQ and QP0.
         ram.open(host.heap());
         let [xrcd, other_pd] = [Opcode::AllocXrcd, Opcode::AllocPd]
@@ -175,11 +176,11 @@ impl Peer {
         }
     }
 
-    pub fn post(&mut self, input: &mut Choices, target: Sge, attacker: &Objects) {
+    pub fn post(&mut self, input: &mut Choices, target: Sge, (lid, attacker): (Lid, &Objects)) {
         if self.sends < MOST_POSTS {
             self.sends += 1;
             let service = self.qp.context.get(Qpc::ST);
-            let far = (Lid(1), attacker.qpn, attacker.receiver(service));
+            let far = (lid, attacker.qpn, attacker.receiver(service));
             // What it sends starts with a tag, and perhaps asks for a rendezvous.
             let fetch = u64::from(self.region.key) << 32 | u64::from(input.length());
             let header = [u64::from(input.below(4)) << 56, 0, Region::START, fetch];

@@ -219,6 +219,14 @@ impl Attacker<'_> {
         let sent = |cqe: &&Cqe| {
             cqe.get(Cqe::OPCODE) == CqeOpcode::Sent && cqe.get(Cqe::QPN) == self.own.qpn
         };
+        if entries
+            .iter()
+            .any(|cqe| cqe.get(Cqe::L2_OK) && cqe.get(Cqe::OPCODE) == CqeOpcode::Send)
+        {
+            let has_strides = entries.iter().any(|cqe| cqe.get(Cqe::STRIDES) > 0);
+            self.reached
+                .insert(if has_strides { "strides" } else { "frames-in" });
+        }
         let opcodes = entries
             .iter()
             .filter(sent)
@@ -229,7 +237,7 @@ impl Attacker<'_> {
     fn doorbell(&self, register: u64, words: [u32; 2]) {
         let at = u64::from(self.own.uar) * uar::SIZE + register;
         let bytes = words.map(u32::to_be_bytes);
-        (self.host).card(|card| card.bar_write(Function::PF, 0, at, bytes.as_flattened()));
+        (self.host).card(|card| card.bar_write(self.host.function, 0, at, bytes.as_flattened()));
     }
 
     pub(super) fn ring(&mut self) {

@@ -106,7 +106,7 @@ ifc! {
         MODIFY_HEADER_ID: u32 = (0xe0, 32);
     }, nested {
         MATCH_VALUE = 0x200;
-        DESTINATION = 0x1780;
+        DESTINATION = 0x1800;
     }
 
     FlowDestination[0x8] = dest_format_struct {

@@ -9,7 +9,7 @@ use super::queues::Entries;
 use super::*;
 use crate::dma::DmaSpace;
 use crate::fabric::{Fabric, Topology};
-use crate::hca::{Hca, Profile};
+use crate::hca::{Dump, Hca, Profile};
 use crate::ib::attributes::{PortInfo, PortState};
 use crate::ib::mad::{Class, Mad, Method, SmpData, smp};
 
@@ -71,6 +71,8 @@ impl Input {
 pub struct Host {
     pub rig: Rig,
     pub node: usize,
+    pub function: Function,
+    pub is_ethernet: bool,
     pub ram: DmaSpace,
     pub uar: u32,
     pub pd: u32,
@@ -86,14 +88,20 @@ impl Host {
 
     /// It has given the card its command queue, and sent no command.
     pub fn new(rig: &Rig, node: usize) -> Self {
-        let ram = DmaSpace::anonymous(Self::RAM.try_into().unwrap()).unwrap();
-        Self::with_ram(rig, node, ram)
+        Self::with_ram(rig, (node, Function::PF), Self::fresh_ram())
     }
 
-    pub fn with_ram(rig: &Rig, node: usize, ram: DmaSpace) -> Self {
+    pub fn fresh_ram() -> DmaSpace {
+        DmaSpace::anonymous(Self::RAM.try_into().unwrap()).unwrap()
+    }
+
+    pub fn with_ram(rig: &Rig, (node, function): (usize, Function), ram: DmaSpace) -> Self {
+        let is_ethernet = !rig.fabric().card_mut(node).dump(Dump::Eth).is_empty();
         let host = Self {
             rig: rig.clone(),
             node,
+            function,
+            is_ethernet,
             ram,
             uar: 0,
             pd: 0,
@@ -102,9 +110,9 @@ impl Host {
             eq: None,
         };
         host.card(|card| {
-            card.set_memory(Function::PF, host.ram.clone());
-            card.config_write(Function::PF, 0x04, &[0x06]);
-            card.config_write(Function::PF, 0x9f, &[0x80]);
+            card.set_memory(function, host.ram.clone());
+            card.config_write(function, 0x04, &[0x06]);
+            card.config_write(function, 0x9f, &[0x80]);
         });
         host.give_queue();
         host
@@ -112,7 +120,11 @@ impl Host {
 
     /// Two probed cards with one cable between them, and LIDs 1 and 2. Each comes with its QP0.
     pub fn pair() -> (Rig, [Qp; 2]) {
-        let (rig, qp0s) = Self::cabled_pair();
+        Self::pair_of(&profile())
+    }
+
+    pub fn pair_of(profile: &Profile) -> (Rig, [Qp; 2]) {
+        let (rig, qp0s) = Self::cabled_pair(profile);
         for state in [PortState::Armed, PortState::Active] {
             qp0s.iter().for_each(|qp0| qp0.host.set_state(state));
         }
@@ -125,9 +137,10 @@ impl Host {
     }
 
     /// The same, with the link up and the ports not configured.
-    pub fn cabled_pair() -> (Rig, [Qp; 2]) {
+    pub fn cabled_pair(profile: &Profile) -> (Rig, [Qp; 2]) {
         let topology = Topology::parse("Ca 1 \"a\"\n[1] \"b\"[1]\nCa 1 \"b\"\n").unwrap();
-        let rig = Rig::of(Fabric::with_profiles(&topology, &[profile(), profile()]).unwrap());
+        let rig =
+            Rig::of(Fabric::with_profiles(&topology, &[profile.clone(), profile.clone()]).unwrap());
         let qp0s = [0, 1].map(|node| Self::new(&rig, node).probed().special_qp(ServiceType::Qp0));
         rig.sleep(Rig::TRAINING);
         (rig, qp0s)
@@ -146,6 +159,9 @@ impl Host {
                 .query(Input::new(Opcode::QueryPages).op_mod(stage), 0)
                 .unwrap();
             let count = wanted.get(QueryPagesOut::NUM_PAGES);
+            if count == 0 {
+                continue;
+            }
             let head = ManagePagesIn::default().with(ManagePagesIn::INPUT_NUM_ENTRIES, count);
             let input = Input::of(Opcode::ManagePages, &head).op_mod(1);
             self.give(input.list(ManagePagesIn::PAS, self.buffer(4096 * u64::from(count)).1))
@@ -187,12 +203,12 @@ impl Host {
     }
 
     pub fn write(&self, offset: u64, word: u32) {
-        self.card(|card| card.bar_write(Function::PF, 0, offset, &word.to_be_bytes()));
+        self.card(|card| card.bar_write(self.function, 0, offset, &word.to_be_bytes()));
     }
 
     pub fn read(&self, offset: u64) -> u32 {
         let mut data = [0; 4];
-        self.card(|card| card.bar_read(Function::PF, 0, offset, &mut data));
+        self.card(|card| card.bar_read(self.function, 0, offset, &mut data));
         u32::from_be_bytes(data)
     }
 
@@ -322,8 +338,13 @@ impl Host {
         self.card(|card| std::iter::from_fn(|| Some(card.pop_violation()?.name())).collect())
     }
 
+    /// On Ethernet, the number that stands for its [`Station`].
     pub fn lid(&self) -> Lid {
-        Lid(1 + u16::try_from(self.node).unwrap())
+        let node = 1 + u16::try_from(self.node).unwrap();
+        match self.is_ethernet {
+            true => Lid(Station::FIRST | node << 8 | u16::from(self.function.0)),
+            false => Lid(node),
+        }
     }
 
     /// An SMP of the driver's own, which skips the M_Key check. It returns the response's data.

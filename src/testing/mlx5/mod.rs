@@ -1,5 +1,8 @@
 //! Works a ConnectX-5 as mlx5_core and mlx5_ib do.
 
+mod ethernet;
+mod flows;
+mod functions;
 mod host;
 mod memory;
 mod qp;
@@ -8,6 +11,8 @@ mod verbs;
 
 pub use super::common::*;
 pub use crate::mlx5::ifc::*;
+pub use ethernet::{Raw, Station};
+pub use flows::{FlowEntry, FlowTable, Match};
 pub use host::{Host, Input, profile};
 pub use memory::{Umr, klm};
 pub use qp::{Qp, Wqe};

@@ -39,7 +39,13 @@ impl Wqe {
     pub fn via(mut self, dlid: Lid, dctn: u32, key: u64) -> Self {
         use AddressVector as A;
         let vector = A::default().with(A::RLID, dlid).with(A::DQP, dctn);
-        self.segments.splice(..0, vector.with(A::DC_KEY, key).0);
+        let global = Station::of(dlid).map(Station::global_address);
+        let vector = vector
+            .with(A::DC_KEY, key)
+            .with(A::EXTENDED, global.is_some());
+        let global = global.into_iter().flat_map(|global| global.0);
+        self.segments
+            .splice(..0, vector.0.into_iter().chain(global));
         self
     }
 
@@ -47,9 +53,11 @@ impl Wqe {
     pub fn to(self, dlid: Lid, qpn: u32, qkey: u32, gid: Option<Gid>) -> Self {
         use {AddressVector as A, GlobalAddress as G};
         let vector = A::default().with(A::EXTENDED, true).with(A::RLID, dlid);
-        let global = gid.map_or(G::default(), |gid| {
+        let unicast = Station::of(dlid).map_or(G::default(), Station::global_address);
+        let global = gid.map_or(unicast, |gid| {
             let global = G::default().with(G::GRH, true);
             global
+                .with(G::RMAC, Mac::from(0x3333 << 32 | gid.guid & 0xffff_ffff))
                 .with(G::RGID_PREFIX, gid.prefix)
                 .with(G::RGID_GUID, gid.guid)
         });
@@ -132,6 +140,27 @@ impl Qp {
         qp
     }
 
+    /// For an SQ and an RQ that exist. `context` has their sizes and their record, and `rings` is the RQ's and the SQ's.
+    pub(super) fn over(
+        host: &Host,
+        sqn: u32,
+        context: Qpc,
+        [send_cq, receive_cq]: [Cq; 2],
+        [rq, sq]: [u64; 2],
+    ) -> Self {
+        Self {
+            host: host.clone(),
+            qpn: sqn,
+            context,
+            send_cq,
+            receive_cq,
+            sq,
+            rq,
+            sends: 0,
+            receives: 0,
+        }
+    }
+
     /// A transition that takes the `chosen` optional fields.
     pub fn modify(&self, opcode: Opcode, context: &Qpc, chosen: u32) -> Result<(), Status> {
         use ModifyQpIn as I;
@@ -154,8 +183,7 @@ impl Qp {
 
     pub fn connect(&mut self, dlid: Lid, remote_qpn: u32) {
         let path: Ads = self.context.part(C::PRIMARY_ADDRESS_PATH);
-        self.context
-            .put(C::PRIMARY_ADDRESS_PATH, &path.with(Ads::RLID, dlid));
+        (self.context).put(C::PRIMARY_ADDRESS_PATH, &Station::lead(path, dlid));
         self.context.set(C::REMOTE_QPN, remote_qpn);
         self.start();
     }

@@ -267,8 +267,9 @@ fn the_vport_context_describes_the_port() {
     use HcaVportContext as C;
     let (_, [_, Qp { host, .. }]) = Host::pair();
     let query = |other| {
-        let head = VportIn::default().with(VportIn::OTHER_VPORT, other);
-        let at = QueryHcaVportContextOut::HCA_VPORT_CONTEXT;
+        let head =
+            (VportIn::default().with(VportIn::OTHER_VPORT, other)).with(VportIn::VPORT_NUMBER, 1);
+        let at = HcaVportBox::HCA_VPORT_CONTEXT;
         host.query::<C>(Input::of(Opcode::QueryHcaVportContext, &head), at)
     };
     let context = query(false).unwrap();

@@ -139,13 +139,9 @@ fn the_profile_prints_as_a_file_that_gives_it_back_and_the_card_follows_it() {
 
 #[test]
 fn what_the_card_cannot_be_is_refused() {
-    assert!(profile().set_vfs(1).unwrap_err().contains("no VFs"));
-    assert!(
-        profile()
-            .set_links(&[Link::Eth])
-            .unwrap_err()
-            .contains("always InfiniBand")
-    );
+    assert!(profile().set_vfs(64).unwrap_err().contains("63"));
+    let two_ports = profile().set_links(&[Link::Ib, Link::Eth]);
+    assert!(two_ports.unwrap_err().contains("of which it has 1"));
     let refusal = |mut card: Profile, key: &str| {
         let scenario = Scenario::parse(&format!("version = 1\n[limits]\n{key} = 10")).unwrap();
         let error = scenario.override_profile(&mut card).unwrap_err();

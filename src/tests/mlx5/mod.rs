@@ -4,6 +4,7 @@ mod commands;
 mod dc;
 mod device_memory;
 mod devx;
+mod ethernet;
 mod garbage;
 mod keys;
 mod lab;

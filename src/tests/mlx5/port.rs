@@ -37,7 +37,7 @@ fn the_link_follows_qp0_and_runs_at_edr() {
 #[test]
 fn a_driver_that_was_still_probing_gets_the_ports_news_again() {
     use PortChange as P;
-    let (rig, [Qp { host, .. }, _]) = Host::cabled_pair();
+    let (rig, [Qp { host, .. }, _]) = Host::cabled_pair(&profile());
     host.set_state(PortState::Armed);
     host.set_state(PortState::Active);
     assert_eq!(changes(&host), [P::Guid, P::Lid, P::Active]);
