@@ -40,12 +40,15 @@ fn queues(cluster: &Cluster) {
         ));
         carry(cluster, "node0-ib");
     }
-    // Only frames that wait for one doorbell share a WQE.
+    // Only frames in one piece that wait for one doorbell share a WQE.
     let burst = "python3 -c \"import socket; s = socket.socket(type=socket.SOCK_DGRAM)
 s.setsockopt(socket.SOL_UDP, 103, 1000); s.sendto(bytes(30000), ('node0-ib', 9))\"";
     for (offload, counter) in [("off", "tx_mpwqe_pkts"), ("on", "tx_tso_packets")] {
-        cluster.run(1, &format!("ethtool -K eth1 tx-udp-segmentation {offload}"));
-        let [frames] = cluster.count(["packet = 'eth', direction = 'in', length = 1042"], || {
+        cluster.run(
+            1,
+            &format!("ethtool -K eth1 sg {offload} tx-udp-segmentation {offload}"),
+        );
+        let [frames] = cluster.count(["packet = 'eth', direction = 'in', length = 1028"], || {
             assert_rises(cluster, [(1, counter)], || drop(cluster.run(1, burst)));
         });
         assert_eq!(frames, 30);
@@ -63,13 +66,10 @@ fn reload(cluster: &Cluster) {
 }
 
 fn failed_queue(cluster: &Cluster) {
-    cluster.run(
-        1,
-        "hcasim-ctl rule add node=1 times=1 'then = { syndrome = \"LOCAL_QP_OP_ERR\" }' \
-         'when = { completion = \"send\", wqe_opcode = \"SEND\" }'",
-    );
+    let fault = r#"hcasim-ctl rule add node=1 times=1 'then = { syndrome = "LOCAL_QP_OP_ERR" }' \
+        'when = { completion = "send", wqe_opcode = ["SEND", "ENHANCED_MPSW"] }'"#;
     assert_rises(cluster, [(1, "tx_recover")], || {
-        drop(cluster.run(1, &format!("{PING} node0-ib")))
+        drop(cluster.run(1, &format!("{fault}; {PING} node0-ib")))
     });
     carry(cluster, "node0-ib");
 }

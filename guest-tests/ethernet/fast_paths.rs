@@ -45,6 +45,8 @@ fn while_running(cluster: &Cluster, command: &str, sign: &str, work: impl FnOnce
 }
 
 fn xdp(cluster: &Cluster) {
+    // A redirect to the same interface loads two programs, which libxdp joins there.
+    cluster.run(0, "mount -t bpf none /sys/fs/bpf");
     for striding in ["off", "on"] {
         cluster.run(
             0,
@@ -56,15 +58,10 @@ fn xdp(cluster: &Cluster) {
             ("redirect eth1 eth1", "echo", "tx_xdp_xmit"),
         ] {
             let before = counter(cluster, 0, name);
-            while_running(
-                cluster,
-                &format!("xdp-bench {action} --mode native"),
-                "rx/s",
-                || {
-                    send(cluster, mode);
-                    wait_for_rise(cluster, (0, name), before + FRAMES - 1);
-                },
-            );
+            while_running(cluster, &format!("xdp-bench {action}"), "rx/s", || {
+                send(cluster, mode);
+                wait_for_rise(cluster, (0, name), before + FRAMES - 1);
+            });
         }
     }
     cluster.run(1, &format!("{PING} node0-ib"));
@@ -83,7 +80,7 @@ fn testpmd(cluster: &Cluster) {
              --forward-mode=macswap --total-num-mbufs=4096 --stats-period=1",
             device.trim()
         );
-        let output = while_running(cluster, &command, "NIC statistics", || {
+        let output = while_running(cluster, &command, "Port statistics", || {
             send(cluster, "echo")
         });
         assert_has(&output, "Bye");

@@ -9,7 +9,7 @@ EXPERIMENTAL = 0x88B5
 mode, peer, count = sys.argv[1:]
 link = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
 link.bind(("eth1", EXPERIMENTAL))
-link.settimeout(120)
+link.settimeout(60)
 own, peer, kind = link.getsockname()[4], bytes.fromhex(peer.replace(":", "")), EXPERIMENTAL.to_bytes(2)
 random.seed(1)
 for _ in range(int(count) // 10):

@@ -145,7 +145,10 @@ fn check_tir(context: &Tirc) -> Result<(), Status> {
 pub fn create_tir(card: &mut Card, input: &Input) -> Outcome {
     let tir = Tir(input.nested(NicBox::CTX)?);
     check_tir(&tir.0)?;
-    require_domain(card, input, tir.0.get(Tirc::TRANSPORT_DOMAIN))?;
+    // DPDK makes its drop queue's TIR before it has filled in a domain.
+    if let domain @ 1.. = tir.0.get(Tirc::TRANSPORT_DOMAIN) {
+        require_domain(card, input, domain)?;
+    }
     if let Some(rqn) = tir.direct_rq() {
         require_rq(card, input, rqn)?;
     }

@@ -152,9 +152,6 @@ fn moderation(context: &Cqc) -> Moderation {
 
 pub fn create_cq(core: &mut Core, input: &Input) -> Outcome {
     let context: Cqc = input.nested(CqBox::CQ_CONTEXT)?;
-    if context.get(Cqc::CQE_COMP_EN) {
-        return Err(Status::BadParam);
-    }
     let own: DevxCqIn = input.record()?;
     let umems = Umems {
         queue: own.get(DevxCqIn::CQ_UMEM_ID),

@@ -107,12 +107,11 @@ fn access_port(core: &mut Core, input: &Input, id: u16, is_write: bool) -> Outco
             reply(&value)
         }
         (register::PVLC, _) => {
+            // It counts the lanes, of which PortInfo has a code.
+            let lanes = |field| [0, 1, 2, 4, 8, 15][usize::from(port.info.get::<u8>(field).min(5))];
             let value = (input.nested::<PvlcReg>(DATA)?)
-                .with(PvlcReg::VL_HW_CAP, port.info.get(PortInfo::VL_CAP))
-                .with(
-                    PvlcReg::VL_OPERATIONAL,
-                    port.info.get(PortInfo::OPERATIONAL_VLS),
-                );
+                .with(PvlcReg::VL_HW_CAP, lanes(PortInfo::VL_CAP))
+                .with(PvlcReg::VL_OPERATIONAL, lanes(PortInfo::OPERATIONAL_VLS));
             reply(&value)
         }
         (register::PPCNT, _) => read_counters(&PortCounters::default(), input),

@@ -180,6 +180,7 @@ ifc! {
         CQE_SZ: u8 = (0x8, 3);
         /// Overruns are ignored.
         OI: bool = (0xe, 1);
+        /// The card may compress, and never does. DPDK sets this with no look at a capability.
         CQE_COMP_EN: bool = (0x11, 1);
         PAGE_OFFSET: u8 = (0x54, 6);
         LOG_CQ_SIZE: u8 = (0x63, 5);
