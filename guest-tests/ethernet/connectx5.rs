@@ -106,7 +106,7 @@ fn flows() {
     let records = trace
         .lines()
         .map(|line| serde_json::from_str::<Value>(line).unwrap());
-    let hits = records.filter(|record| record["matched"] == true);
+    let hits = records.filter(|record| record["matched"] == 1);
     let places = Vec::from_iter(hits.map(|hit| [hit["table"].clone(), hit["flow_index"].clone()]));
     assert_eq!(
         places,

@@ -91,6 +91,8 @@ static void connect_qp(const struct link *link)
 	struct ibv_port_attr port;
 
 	check(ibv_query_port(link->context, IB_PORT, &port), "ibv_query_port");
+	/* A ConnectX-5's VF shares its LID, and is known by its GID. */
+	int needs_grh = port.flags & IBV_QPF_GRH_REQUIRED;
 	uint16_t peer_lid = link_swap(link, port.lid);
 	enum ibv_mtu peer_mtu = link_swap(link, port.active_mtu);
 	uint32_t peer_qpn = link_swap(link, link->qp->qp_num);
@@ -115,6 +117,13 @@ static void connect_qp(const struct link *link)
 		attr.path_mtu = MIN(port.active_mtu, peer_mtu);
 		/* The peer may be Soft-RoCE on an emulated CPU, which is slow to answer. */
 		attr.timeout = 16;
+	} else if (needs_grh | link_swap(link, needs_grh)) {
+		union ibv_gid gid;
+
+		check(ibv_query_gid(link->context, IB_PORT, 0, &gid), "ibv_query_gid");
+		gid.global.interface_id = link_swap(link, gid.global.interface_id);
+		attr.ah_attr.is_global = 1;
+		attr.ah_attr.grh = (struct ibv_global_route){ .dgid = gid, .hop_limit = 1 };
 	}
 	attr.qp_state = IBV_QPS_INIT;
 	check(ibv_modify_qp(link->qp, &attr,

@@ -125,6 +125,14 @@ impl Profile {
         self.datasheet.pci.vfs
     }
 
+    /// Whether its VFs are virtual ports of InfiniBand, which an SM must know of.
+    #[doc(hidden)]
+    pub fn has_virtual_ports(&self) -> bool {
+        matches!(self.family, Family::Mlx5(_))
+            && self.vfs() > 0
+            && self.datasheet.ports.types.contains(&Link::Ib)
+    }
+
     /// Chooses how many VFs the card offers. The error says why that is too many.
     pub fn set_vfs(&mut self, vfs: u8) -> Result<(), String> {
         let mut changed = self.clone();

@@ -156,6 +156,10 @@ fn options_that_do_not_fit_the_fabric_give_2() {
         ("--topology pair --sm builtin", "runs in a switch"),
         ("--scenario s", "names node 2"),
         ("--scenario s --sm opensm", "for the built-in SM"),
+        (
+            "--profile connectx5 --vfs 1 --sm opensm",
+            "OpenSM does not know",
+        ),
     ] {
         assert_ends(hcasim(&dir, &["run"]).args(args.split(' ')), 2, &[words]);
     }

@@ -140,11 +140,17 @@ impl FabricOptions {
             refuse_file(path, error);
         }
 
+        let has_virtual_ports = profiles.iter().any(Profile::has_virtual_ports);
         let sm = self.sm.unwrap_or(if topology.switches() > 0 {
             SubnetManager::Builtin
         } else {
             SubnetManager::Opensm
         });
+        if sm == SubnetManager::Opensm && has_virtual_ports {
+            refuse(
+                "OpenSM does not know a ConnectX-5's VFs on InfiniBand; use --sm builtin and a topology with a switch, or --link eth",
+            );
+        }
         if sm == SubnetManager::Builtin {
             fabric
                 .start_subnet_manager(scenario.policy.clone())

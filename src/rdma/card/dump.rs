@@ -24,9 +24,9 @@ pub enum Dump {
     Pkeys,
     /// Port counters
     Counters,
-    /// Ethernet ports, with their MAC and VLAN tables
+    /// Ethernet ports, or a ConnectX-5's vports, with their addresses
     Eth,
-    /// Which QPs get which Ethernet frames
+    /// Steering rules and flow tables: who gets which Ethernet frames
     Flows,
     /// How many objects of each kind the driver has yet to free
     Objects,
