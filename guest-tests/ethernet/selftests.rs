@@ -17,14 +17,33 @@ const FILES: [(&str, usize); 5] = [
     ("hw/rss_ctx", 13),
 ];
 
-/// The cases that do not simply pass: how the line of each ends, and why.
-const EXCUSED: [(&str, &str); 0] = [];
+/// The cases that need not simply pass, each with the one thing that it may say.
+const EXCUSED: [(&str, &str); 3] = [
+    // The link has no bit errors, and the card offers no code against them.
+    ("stats.check_fec", "XFAIL FEC not supported by the device"),
+    // It wants 66 queues, and the driver makes one for each CPU.
+    (
+        "rss_ctx.test_rss_context32",
+        "SKIP Not enough queues for the test",
+    ),
+    // It gives `ethtool` 0.2 s, on an emulated CPU that iperf3 keeps busy. Its checks of drops count.
+    (
+        "rss_ctx.test_hitless_key_update",
+        "ksft_lt((t1 - t0).total_seconds(), 0.2)",
+    ),
+];
+
+/// `csum.py` in 6.12's stable releases reads an attribute that their library never sets.
+const RUNNER: &str = "import runpy, sys, lib.py
+lib.py.NetDrvEpEnv.remote_ifname = 'eth1'
+runpy.run_path(sys.argv[1], run_name='__main__')";
 
 pub fn tests() -> Vec<Test> {
     vec![Test::alone("ethernet::the_kernels_selftests", run_all)]
 }
 
 fn run_all() {
+    // The driver makes a queue for each CPU, and most of `rss_ctx.py` needs ten.
     let options = [
         "--link",
         "eth",
@@ -40,37 +59,35 @@ fn run_all() {
         let report = cluster.run(
             0,
             &format!(
-                "cd /tmp/tools/testing/selftests/drivers/net
-            export NETIF=eth1 REMOTE_TYPE=ssh REMOTE_ARGS=node1
-            export LOCAL_V4=10.20.0.1 REMOTE_V4=10.20.0.2 LOCAL_V6=fd00::10 REMOTE_V6=fd00::11
-            ping -q -c 1 -w 60 $REMOTE_V4; ping -q -c 1 -w 60 $REMOTE_V6
-            python3 {file}.py || true"
+                "file=/tmp/tools/testing/selftests/drivers/net/{file}.py; cd ${{file%/*}}
+                export NETIF=eth1 REMOTE_TYPE=ssh REMOTE_ARGS=node1
+                export LOCAL_V4=10.20.0.1 REMOTE_V4=10.20.0.2 LOCAL_V6=fd00::10 REMOTE_V6=fd00::11
+                ping -q -c 1 -w 60 $REMOTE_V4; ping -q -c 1 -w 60 $REMOTE_V6
+                python3 -c \"{RUNNER}\" $file || true"
             ),
         );
-        let verdicts = Vec::from_iter(
-            report
-                .lines()
-                .filter(|line| line.starts_with("ok ") || line.starts_with("not ok ")),
-        );
-        let is_expected = |line: &&str| {
-            let name = line
-                .split_whitespace()
-                .find(|word| word.contains('.'))
-                .unwrap_or_default();
-            match EXCUSED
-                .iter()
-                .find(|(ending, _)| ending.split(' ').next() == Some(name))
-            {
-                Some((ending, _)) => line.contains(ending),
-                None => line.starts_with("ok ") && line.ends_with(name),
-            }
-        };
-        if verdicts.len() != cases || !verdicts.iter().all(is_expected) {
+        if as_expected(&report) != cases {
             problems += &report;
         }
     }
     assert!(problems.is_empty(), "{problems}");
     cluster.stop().expect_status(0);
+}
+
+/// How many cases have passed or are excused. A case's complaints come before its verdict.
+fn as_expected(report: &str) -> usize {
+    let (mut count, mut complaints, mut text) = (0, 0, String::new());
+    for line in report.lines() {
+        text += line;
+        complaints += usize::from(line.contains("Check failed") || line.contains("Traceback"));
+        if line.starts_with("ok ") || line.starts_with("not ok ") {
+            let is_excused = |(name, words): &(_, _)| line.contains(name) && text.contains(words);
+            let has_passed = line.starts_with("ok ") && !line.contains('#');
+            count += usize::from(has_passed || complaints <= 1 && EXCUSED.iter().any(is_excused));
+            (complaints, text) = (0, String::new());
+        }
+    }
+    count
 }
 
 fn set_up(cluster: &Cluster) {
@@ -92,17 +109,21 @@ fn set_up(cluster: &Cluster) {
         cluster.session.dir().join("selftests.tar"),
     )
     .unwrap();
-    // `stats.py` takes the interface down.
+    // `stats.py` takes the interface down. The CPUs were there for the driver to count.
     cluster.run_on_each::<2>(
         "sysctl net.ipv6.conf.eth1.keep_addr_on_down=1
-        ip address add fd00::1$HCASIM_NODE/64 dev eth1 nodad",
+        ip address add fd00::1$HCASIM_NODE/64 dev eth1 nodad
+        echo 0 | tee /sys/devices/system/cpu/cpu[1-9]/online",
     );
-    // The tests allow a command 5 s, and a login between emulated CPUs can take much of that.
+    // The tests stop a program by killing its `sh -c`, which dash does not pass on. And `rss_ctx.py`
+    // demands RSS of every interface that it sees, so the management network's goes out of sight.
     cluster.run(
         0,
         "tar --extract --file selftests.tar --directory /tmp
         ethtool -K eth1 ntuple on
-        mkdir -p ~/.ssh; echo 'ControlPath /tmp/ssh-%h' >>~/.ssh/config
-        ssh -M -N -f node1 >/dev/null 2>&1",
+        mount --bind /bin/bash /bin/sh
+        read -r _ _ address _ < <(ip -4 -brief address show eth0)
+        ip netns add aside; ip link set eth0 netns aside up; ip -netns aside address add $address dev eth0
+        mkdir -p ~/.ssh; echo 'ProxyCommand ip netns exec aside socat - TCP:%h:%p' >>~/.ssh/config",
     );
 }

@@ -91,6 +91,8 @@ impl Capabilities {
             (C::NIC_VPORT_CHANGE_EVENT, is_manager),
             (C::IPOIB_BASIC_OFFLOADS, false),
             (C::APM, false),
+            (C::TAG_MATCHING, false),
+            (C::RNDV_OFFLOAD_RC, false),
         ] {
             reply.set(field, is_on);
         }

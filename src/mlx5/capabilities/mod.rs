@@ -191,7 +191,8 @@ impl Capabilities {
             Opcode::CreateDct => self.caps.dct,
             Opcode::CreateUctx => self.limits.log_max_uctx > 0,
             Opcode::CreatePsv => self.caps.sho,
-            Opcode::CreateXrq => self.caps.tag_matching,
+            // The provider addresses an XRQ's command QP by LID (`create_cmd_qp`).
+            Opcode::CreateXrq => self.caps.tag_matching && kind.link == Link::Ib,
             _ => Code::of(opcode).name().is_some(),
         }
     }
