@@ -3,9 +3,9 @@
 use super::numbers;
 use crate::harness::Cluster;
 
-const COUNTERS: &str = "cat \
+const COUNTERS: &str = "[[ -e /sys/class/net/ib0 ]] && card=ib0 || card=eth1; cat \
     /sys/class/infiniband/$HCASIM_DEVICE/ports/1/counters/port_{xmit,rcv}_data \
-    /sys/class/net/{ib0,eth0}/statistics/{tx,rx}_bytes";
+    /sys/class/net/{$card,eth0}/statistics/{tx,rx}_bytes";
 
 /// Protocols recover from a failed QP, so only the card can tell of one. Flushes and retries that
 /// run out are not among these, since a connection may end with either.
@@ -21,7 +21,7 @@ const ERRORS: &str = "case $HCASIM_DEVICE in
 pub struct Traffic {
     pub card_sent: u64,
     pub card_received: u64,
-    /// In both directions, over IPoIB and the management network.
+    /// In both directions, over the card's interface and the management network.
     ip: u64,
 }
 

@@ -19,8 +19,9 @@ fn every_cited_test_exists() {
                     paths.iter().any(|end| path.ends_with(end)) && source.contains(&text)
                 })
             };
-            let exists =
-                has(&plain, format!("fn {name}()")) || has(&guest, format!("\"{file}::{name}"));
+            let in_guest = format!("\"{file}::{name}");
+            let exists = has(&plain, format!("fn {name}()"))
+                || guest.iter().any(|(_, source)| source.contains(&in_guest));
             assert!(exists, "{page} cites {file}::{name}");
         }
     }
