@@ -47,7 +47,9 @@ fn rping([server, client]: [&Cluster; 2], address: &str) {
 /// Each message is far longer than the uplink's queue.
 fn long_messages(ends: [&Cluster; 2], address: &str) {
     for program in ["ib_write_bw", "ib_read_bw"] {
-        let command = format!("{program} -F -s 4194304 -n 5 --qp-timeout 18");
+        // perftest asks for as many reads as its peer allows, and mlx5_ib refuses Soft-RoCE's 128.
+        let reads = if program == "ib_read_bw" { "-o 16" } else { "" };
+        let command = format!("{program} {reads} -F -s 4194304 -n 5 --qp-timeout 18");
         assert_has(&pair(ends, &command, address)[1], " 4194304 ");
     }
 }

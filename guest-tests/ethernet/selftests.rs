@@ -34,9 +34,9 @@ const EXCUSED: [(&str, &str); 3] = [
 ];
 
 /// `csum.py` in 6.12's stable releases reads an attribute that their library never sets.
-const RUNNER: &str = "import runpy, sys, lib.py
+const WITH_REMOTE_IFNAME: &str = r#"-c "import runpy, sys, lib.py
 lib.py.NetDrvEpEnv.remote_ifname = 'eth1'
-runpy.run_path(sys.argv[1], run_name='__main__')";
+runpy.run_path(sys.argv[1], run_name='__main__')""#;
 
 pub fn tests() -> Vec<Test> {
     vec![Test::alone("ethernet::the_kernels_selftests", run_all)]
@@ -56,6 +56,11 @@ fn run_all() {
     set_up(&cluster);
     let mut problems = String::new();
     for (file, cases) in FILES {
+        let runner = if file == "hw/csum" {
+            WITH_REMOTE_IFNAME
+        } else {
+            ""
+        };
         let report = cluster.run(
             0,
             &format!(
@@ -63,7 +68,7 @@ fn run_all() {
                 export NETIF=eth1 REMOTE_TYPE=ssh REMOTE_ARGS=node1
                 export LOCAL_V4=10.20.0.1 REMOTE_V4=10.20.0.2 LOCAL_V6=fd00::10 REMOTE_V6=fd00::11
                 ping -q -c 1 -w 60 $REMOTE_V4; ping -q -c 1 -w 60 $REMOTE_V6
-                python3 -c \"{RUNNER}\" $file || true"
+                python3 {runner} $file || true"
             ),
         );
         if as_expected(&report) != cases {
