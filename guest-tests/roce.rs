@@ -1,10 +1,8 @@
 //! The connection manager's programs over each version of RoCE, with tshark as the witness.
 
-use std::path::Path;
-
 use crate::card::{CONNECTX5, Card};
 use crate::ethernet::ETHERNET;
-use crate::harness::{CM_LISTENER, Cluster, assert_has, tshark};
+use crate::harness::{CM_LISTENER, Cluster, assert_has, assert_well_formed, tshark};
 use crate::programs::perftest_over_cm;
 use crate::suite::Test;
 
@@ -179,10 +177,4 @@ fn each_version(cards: &[&str], perftest: &[&str]) {
         assert_eq!(summaries.contains("QP=0xffffff"), mode.group.is_some());
     }
     assert_well_formed(&capture);
-}
-
-pub fn assert_well_formed(capture: &Path) {
-    // tshark tries every send as an RPC, and blames those of perftest that are too short for one.
-    let bad = r#"(_ws.malformed || _ws.expert.severity == error) && !(frame.protocols contains "rpcordma")"#;
-    assert_eq!(tshark(capture, bad, "_ws.col.Info"), [""; 0]);
 }

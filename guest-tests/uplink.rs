@@ -6,8 +6,10 @@ use std::process::{Child, Command, Stdio};
 use tempfile::TempDir;
 
 use crate::card::Card;
-use crate::harness::{CM_LISTENER, Cluster, assert_has, at_once, qemu_with, tshark};
-use crate::roce::{assert_well_formed, with_v2};
+use crate::harness::{
+    CM_LISTENER, Cluster, assert_has, assert_well_formed, at_once, qemu_with, tshark,
+};
+use crate::roce::with_v2;
 use crate::suite::Test;
 
 pub fn tests(card: Card) -> Vec<Test> {

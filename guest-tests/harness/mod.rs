@@ -11,7 +11,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{array, fs, thread};
 
-pub use capture::tshark;
+pub use capture::{assert_well_formed, tshark};
 pub use cluster::{Cluster, Job};
 pub use session::Session;
 
