@@ -118,6 +118,8 @@ pub struct Subject {
     pub(crate) special_qps: Vec<(u32, u8)>,
     bytes: Vec<u8>,
     parts: Vec<Part>,
+    /// Makes the body's one part anew, where an edit may change which fields mean something.
+    describe: Option<fn(&[u8]) -> Part>,
     pub(super) injections: Vec<Injection>,
 }
 
@@ -139,6 +141,7 @@ impl Subject {
             special_qps: Vec::new(),
             bytes,
             parts: vec![Part::head::<L>()],
+            describe: None,
             injections: Vec::new(),
         }
     }
@@ -147,6 +150,12 @@ impl Subject {
         self.bytes.extend_from_slice(body);
         self.parts.extend(parts);
         self
+    }
+
+    /// For a body that is one record, whose own fields say which of the others count.
+    pub(crate) fn with_entry(mut self, body: &[u8], describe: fn(&[u8]) -> Part) -> Self {
+        self.describe = Some(describe);
+        self.with_body(body, [describe(body)])
     }
 
     pub(crate) fn showing(mut self, names: &'static [&'static str]) -> Self {
@@ -294,6 +303,8 @@ impl Subject {
     pub fn to_json(&self) -> Map<String, Value> {
         let mut json = Map::new();
         for part in &self.parts {
+            let describe = self.describe.filter(|_| part.offset == BODY);
+            let part = describe.map_or(*part, |describe| describe(self.body()));
             let shown = part
                 .fields
                 .iter()

@@ -77,7 +77,10 @@ impl<'a> Line<'a> {
 
     pub fn qp(&self) -> Option<u64> {
         let is_about_qp = |name: &str| {
-            name.ends_with("_QP") && name != "CONF_SPECIAL_QP" || name.ends_with("_DCT")
+            let ends = ["_QP", "_DCT", "_SQ", "_RQ"];
+            // ARM_RQ names an SRQ.
+            ends.iter().any(|end| name.ends_with(end))
+                && !["CONF_SPECIAL_QP", "ARM_RQ"].contains(&name)
         };
         match self.kind {
             "wqe" | "retry" => self.number(&["qpn"]),
@@ -110,7 +113,7 @@ impl<'a> Line<'a> {
 
     /// The state that it leaves its QP in. `RESET` ends a QP's life.
     pub fn qp_state(&self) -> Option<&'static str> {
-        const STATES: [(&str, &str); 10] = [
+        const STATES: [(&str, &str); 14] = [
             ("2INIT_QP", "INIT"),
             ("2RTR_QP", "RTR"),
             ("CREATE_DCT", "RTR"),
@@ -121,11 +124,28 @@ impl<'a> Line<'a> {
             ("2RST_QP", "RESET"),
             ("DESTROY_QP", "RESET"),
             ("DESTROY_DCT", "RESET"),
+            ("CREATE_SQ", "RST"),
+            ("CREATE_RQ", "RST"),
+            ("DESTROY_SQ", "RESET"),
+            ("DESTROY_RQ", "RESET"),
         ];
         match (self.kind, self.error()) {
             ("reply", None) => {
                 let command = self.text(&["command"])?;
                 Some(STATES.iter().find(|(end, _)| command.ends_with(end))?.1)
+            }
+            // The reply to MODIFY_SQ or MODIFY_RQ does not name the state.
+            ("command", _) if self.text(&["verdict"]).is_none_or(|own| own == "pass") => {
+                self.text(&["command"])
+                    .filter(|name| name.starts_with("MODIFY_"))?;
+                match self
+                    .text(&["sqc", "state"])
+                    .or(self.text(&["rqc", "state"]))?
+                {
+                    "RST" => Some("RST"),
+                    "RDY" => Some("RDY"),
+                    _ => Some("ERROR"),
+                }
             }
             ("completion", Some(_)) => Some("ERROR"),
             ("event", Some(name)) if name.starts_with("WQ_") => Some("ERROR"),

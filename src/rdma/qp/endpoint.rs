@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use zerocopy::IntoBytes;
+use zerocopy::{FromZeros, IntoBytes};
 
 use super::{QpAttrs, Service};
 use crate::hook::heads::{CompletionHead, Queue, WqeHead};
@@ -369,7 +369,11 @@ impl<A: Adapter> Endpoint<A> {
             .with(CompletionHead::CQN, cqn.0)
             .with(CompletionHead::FUNCTION, self.owner.0);
         let subject = self.subject(core, Kind::Completion, &head);
-        let mut subject = subject.with_body(cqe.as_bytes(), [cqe.as_part()]);
+        let mut subject = subject.with_entry(cqe.as_bytes(), |bytes| {
+            let mut edited = A::Cqe::new_zeroed();
+            edited.put(0, bytes);
+            edited.as_part()
+        });
         let verdict = core.board.hooks.see(&mut subject);
         cqe.put(0, subject.body());
         cqe.as_mut_bytes()[size_of::<A::Cqe>() - 1] &= !A::Cqe::OWNER;

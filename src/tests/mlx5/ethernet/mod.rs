@@ -3,6 +3,7 @@
 mod flows;
 mod frames;
 mod functions;
+mod lab;
 mod roce;
 
 use super::*;
