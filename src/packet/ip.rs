@@ -1,5 +1,7 @@
 //! Finding the IP, TCP and UDP headers of a frame or an IPoIB datagram, and summing them.
 
+use std::ops::Range;
+
 use internet_checksum::Checksum;
 
 use super::Payload;
@@ -135,41 +137,57 @@ impl Ip {
 
     /// Zero if the checksum field of TCP or UDP is right.
     pub fn l4_sum(&self, payload: &Payload, protocol: u8) -> [u8; 2] {
-        let mut sum = self.pseudo_header(protocol);
+        let ([high, low], mut sum) = (length(self.end - self.l4), Checksum::new());
+        sum.add_bytes(self.addresses());
+        sum.add_bytes(&[0, protocol, high, low]);
         payload.visit(offset(self.l4)..offset(self.end), |bytes| {
             sum.add_bytes(bytes)
         });
         sum.checksum()
     }
 
-    fn pseudo_header(&self, protocol: u8) -> Checksum {
-        let ([high, low], mut sum) = (length(self.end - self.l4), Checksum::new());
-        sum.add_bytes(self.addresses());
-        sum.add_bytes(&[0, protocol, high, low]);
-        sum
-    }
-
-    /// The checksum of the whole IP packet, and [`Self::l4_sum`] if it has a protocol, in one pass.
-    pub fn sums(&self, payload: &Payload) -> ([u8; 2], Option<[u8; 2]>) {
-        let mut sum = Checksum::new();
-        payload.visit(offset(self.l4)..offset(self.end), |bytes| {
-            sum.add_bytes(bytes)
-        });
-        let body = sum.checksum().map(|byte| !byte);
-        let with_body = |mut sum: Checksum| {
-            sum.add_bytes(&body);
-            sum.checksum()
+    /// Reads the payload once for all three.
+    #[inline]
+    pub fn sums(&self, payload: &Payload) -> Sums {
+        let sum_of = |range: Range<usize>| {
+            let mut sum = Checksum::new();
+            payload.visit(offset(range.start)..offset(range.end), |bytes| {
+                sum.add_bytes(bytes)
+            });
+            u64::from(!u16::from_be_bytes(sum.checksum()))
         };
-        let mut header = Checksum::new();
-        match self.head.get(self.start..self.l4) {
-            Some(bytes) => header.add_bytes(bytes),
-            None => payload.visit(offset(self.start)..offset(self.l4), |bytes| {
-                header.add_bytes(bytes)
-            }),
+        let header = self.head.get(self.start..self.l4);
+        let header = header.map_or_else(|| sum_of(self.start..self.l4), add_words);
+        let body = sum_of(self.l4..self.end);
+        let pseudo_header =
+            add_words(self.addresses()) + u64::from(self.next_header) + (self.end - self.l4) as u64;
+        Sums {
+            whole: fold(header + body),
+            is_l3_ok: !self.is_v4 || fold(header) == u16::MAX,
+            is_l4_ok: self.protocol.is_some() && fold(pseudo_header + body) == u16::MAX,
         }
-        let l4_sum = (self.protocol).map(|protocol| with_body(self.pseudo_header(protocol)));
-        (with_body(header), l4_sum)
     }
+}
+
+pub struct Sums {
+    /// The ones' complement sum of the IP packet, not inverted.
+    pub whole: u16,
+    pub is_l3_ok: bool,
+    pub is_l4_ok: bool,
+}
+
+/// For a header, which is too short to pay for a [`Checksum`], and is made of whole words.
+#[inline]
+fn add_words(bytes: &[u8]) -> u64 {
+    let words = bytes.as_chunks().0.iter();
+    words.map(|&word| u64::from(u32::from_be_bytes(word))).sum()
+}
+
+/// Carries go round to the lowest bit, so only 0 gives 0.
+#[inline]
+fn fold(sum: u64) -> u16 {
+    sum.checked_sub(1)
+        .map_or(0, |less| (less % 0xffff) as u16 + 1)
 }
 
 /// Of a place in a payload.

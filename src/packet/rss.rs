@@ -17,6 +17,27 @@ pub fn toeplitz(key: &[u8; KEY_BYTES], input: [&[u8]; 2]) -> u32 {
     (hash & 0xffff_ffff) as u32
 }
 
+/// A key made ready for many frames. The hash is linear, so each half of a byte adds a value that is known beforehand.
+pub struct Toeplitz([[[u32; 16]; 2]; KEY_BYTES - 4]);
+
+impl Toeplitz {
+    pub fn new(key: &[u8; KEY_BYTES]) -> Self {
+        Self(std::array::from_fn(|place| {
+            let mut rest = [0; KEY_BYTES];
+            rest[..KEY_BYTES - place].copy_from_slice(&key[place..]);
+            let halves: [u8; 16] = std::array::from_fn(|half| half.to_le_bytes()[0]);
+            [4, 0].map(|shift| halves.map(|half| toeplitz(&rest, [&[half << shift], &[]])))
+        }))
+    }
+
+    #[inline]
+    pub fn hash(&self, input: &[u8]) -> u32 {
+        (input.iter().zip(&self.0)).fold(0, |hash, (&byte, [high, low])| {
+            hash ^ high[usize::from(byte >> 4)] ^ low[usize::from(byte & 15)]
+        })
+    }
+}
+
 /// The real cards' function is not public.
 pub fn xor(input: [&[u8]; 2]) -> u8 {
     input

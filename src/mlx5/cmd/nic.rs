@@ -53,7 +53,7 @@ pub fn free_domain(card: &mut Card, input: &Input) -> Outcome {
         Some((
             K::Tir,
             nic.tirs
-                .find(|tir| tir.0.get(Tirc::TRANSPORT_DOMAIN) == domain)?,
+                .find(|tir| tir.context().get(Tirc::TRANSPORT_DOMAIN) == domain)?,
         ))
     };
     let tis = nic
@@ -143,10 +143,10 @@ fn check_tir(context: &Tirc) -> Result<(), Status> {
 }
 
 pub fn create_tir(card: &mut Card, input: &Input) -> Outcome {
-    let tir = Tir(input.nested(NicBox::CTX)?);
-    check_tir(&tir.0)?;
+    let tir = Tir::new(input.nested(NicBox::CTX)?, &own(card, input).1.quota)?;
+    check_tir(tir.context())?;
     // DPDK makes its drop queue's TIR before it has filled in a domain.
-    if let domain @ 1.. = tir.0.get(Tirc::TRANSPORT_DOMAIN) {
+    if let domain @ 1.. = tir.context().get(Tirc::TRANSPORT_DOMAIN) {
         require_domain(card, input, domain)?;
     }
     if let Some(rqn) = tir.direct_rq() {
@@ -162,7 +162,7 @@ pub fn create_tir(card: &mut Card, input: &Input) -> Outcome {
 
 pub fn modify_tir(card: &mut Card, input: &Input) -> Outcome {
     use modify_mask::{TIR_HASH, TIR_PACKET_MERGE, TIR_SELF_LB};
-    let Tir(context) = own(card, input)
+    let tir = own(card, input)
         .0
         .tirs
         .get_mut(number(input)?)
@@ -173,16 +173,10 @@ pub fn modify_tir(card: &mut Card, input: &Input) -> Outcome {
     );
     check_tir(&given)?;
     if chosen & TIR_SELF_LB != 0 {
-        context.take(&given, Tirc::SELF_LB_BLOCK);
+        tir.take_loopback(&given);
     }
     if chosen & TIR_HASH != 0 {
-        context.take(&given, Tirc::RX_HASH_FN);
-        context.take(&given, Tirc::RX_HASH_SYMMETRIC);
-        // The key, and the choice of fields behind it.
-        context.put(
-            Tirc::RX_HASH_TOEPLITZ_KEY,
-            &given.0[Tirc::RX_HASH_TOEPLITZ_KEY..],
-        );
+        tir.take_hash(&given);
     }
     DONE
 }
@@ -190,7 +184,7 @@ pub fn modify_tir(card: &mut Card, input: &Input) -> Outcome {
 pub fn query_tir(card: &mut Card, input: &Input) -> Outcome {
     Ok(Output::default().with(
         NicBox::CTX,
-        &own(card, input).0.tirs.require(number(input)?)?.0,
+        own(card, input).0.tirs.require(number(input)?)?.context(),
     ))
 }
 

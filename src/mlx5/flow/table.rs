@@ -2,7 +2,11 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, Hasher};
 use std::ops::RangeInclusive;
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
 
 use super::key::{Key, WORDS};
 use crate::layout::Layout;
@@ -35,17 +39,57 @@ pub struct Entry {
     pub _share: Share,
 }
 
-/// The words of a key that a mask has bits in, under that mask.
-type Value = Box<[u64]>;
+/// The entries that have one value, in the order of their indices.
+struct Twins {
+    /// The value under each of the mask's words.
+    words: Box<[u64]>,
+    entries: Vec<Entry>,
+}
+
+/// The words of a mask that are not 0: the place of each in a key, and its bits.
+struct Words {
+    bits: Box<[(usize, u64)]>,
+    /// Guests choose the values, so the hash has a secret seed.
+    seed: RandomState,
+}
+
+impl Words {
+    #[inline(always)]
+    fn of(&self, key: &Key) -> impl Iterator<Item = u64> {
+        self.bits
+            .iter()
+            .map(|&(index, bits)| key.word(index) & bits)
+    }
+
+    #[inline(always)]
+    fn hash(&self, words: impl Iterator<Item = u64>) -> u64 {
+        let mut hasher = self.seed.build_hasher();
+        words.for_each(|word| hasher.write_u64(word));
+        hasher.finish()
+    }
+
+    /// What finds a key's twins: their hash, and a test.
+    #[inline(always)]
+    fn seek(&self, key: &Key) -> (u64, impl Fn(&Twins) -> bool) {
+        let is_same = |twins: &Twins| {
+            self.of(key)
+                .zip(&twins.words)
+                .all(|(own, &other)| own == other)
+        };
+        (self.hash(self.of(key)), is_same)
+    }
+
+    fn rehash(&self) -> impl Fn(&Twins) -> u64 {
+        |twins| self.hash(twins.words.iter().copied())
+    }
+}
 
 pub struct Group {
     pub id: u32,
     pub indices: RangeInclusive<u32>,
     pub mask: Key,
-    /// Which words of the mask are not 0, and their bits.
-    words: Box<[(usize, u64)]>,
-    /// Each list is in the order of the indices. Guests choose the keys, so the hash has a secret seed.
-    by_value: foldhash::HashMap<Value, Vec<Entry>>,
+    words: Words,
+    by_value: HashTable<Twins>,
     by_index: BTreeMap<u32, Key>,
     _share: Share,
 }
@@ -65,19 +109,20 @@ impl Group {
             id,
             indices,
             mask,
-            words: words.filter(|&(_, bits)| bits != 0).collect(),
-            by_value: foldhash::HashMap::default(),
+            words: Words {
+                bits: words.filter(|&(_, bits)| bits != 0).collect(),
+                seed: RandomState::default(),
+            },
+            by_value: HashTable::new(),
             by_index: BTreeMap::new(),
             _share: share,
         }
     }
 
     #[inline(always)]
-    fn value_of<'a>(&self, key: &Key, buffer: &'a mut [u64; WORDS]) -> &'a [u64] {
-        for (word, &(index, bits)) in buffer.iter_mut().zip(&self.words) {
-            *word = key.word(index) & bits;
-        }
-        &buffer[..self.words.len()]
+    fn twins(&self, key: &Key) -> Option<&[Entry]> {
+        let (hash, is_same) = self.words.seek(key);
+        Some(&self.by_value.find(hash, is_same)?.entries)
     }
 
     pub fn len(&self) -> usize {
@@ -86,7 +131,7 @@ impl Group {
 
     /// In no order.
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.by_value.values().flatten()
+        self.by_value.iter().flat_map(|twins| &twins.entries)
     }
 
     /// What an entry matches, under the mask.
@@ -96,13 +141,11 @@ impl Group {
 
     /// Takes the place of any entry that has its index.
     pub fn insert(&mut self, value: &Key, entry: Entry) -> Result<(), Status> {
-        let (value, mut buffer) = (value.and(&self.mask), [0; _]);
-        let words = self.value_of(&value, &mut buffer);
+        let value = value.and(&self.mask);
         let is_new = self.value(entry.index) != Some(&value);
         if is_new
             && self
-                .by_value
-                .get(words)
+                .twins(&value)
                 .is_some_and(|twins| twins.len() >= MOST_TWINS)
         {
             return Err(Status::ExceedLim);
@@ -111,23 +154,30 @@ impl Group {
             .hits
             .set(self.remove(entry.index).map_or(0, |old| old.hits.get()));
         self.by_index.insert(entry.index, value);
-        let twins = self.by_value.entry(words.into()).or_default();
+        let (hash, is_same) = self.words.seek(&value);
+        let place = self.by_value.entry(hash, is_same, self.words.rehash());
+        let twins = place.or_insert_with(|| Twins {
+            words: self.words.of(&value).collect(),
+            entries: Vec::new(),
+        });
+        let twins = &mut twins.into_mut().entries;
         twins.reserve_exact(1);
         twins.insert(twins.partition_point(|own| own.index < entry.index), entry);
         Ok(())
     }
 
     pub fn remove(&mut self, index: u32) -> Option<Entry> {
-        let (value, mut buffer) = (self.by_index.remove(&index)?, [0; _]);
-        let words = self.value_of(&value, &mut buffer);
-        let twins = self.by_value.get_mut(words)?;
+        let value = self.by_index.remove(&index)?;
+        let (hash, is_same) = self.words.seek(&value);
+        let mut place = self.by_value.find_entry(hash, is_same).ok()?;
+        let twins = &mut place.get_mut().entries;
         let entry = twins.remove(twins.iter().position(|own| own.index == index)?);
         twins.shrink_to_fit();
         if twins.is_empty() {
-            self.by_value.remove(words);
+            place.remove();
         }
         if self.by_value.len() < self.by_value.capacity() / 8 {
-            self.by_value.shrink_to(2 * self.by_value.len());
+            (self.by_value).shrink_to(2 * self.by_value.len(), self.words.rehash());
         }
         Some(entry)
     }
@@ -202,17 +252,11 @@ impl Table {
     /// The matching entry with the lowest index.
     #[inline]
     pub fn look_up(&self, key: &Key) -> Option<&Entry> {
-        let mut buffer = [0; _];
         let mut in_use = self
             .groups
             .iter()
             .filter(|group| !group.by_value.is_empty());
-        in_use.find_map(|group| {
-            group
-                .by_value
-                .get(group.value_of(key, &mut buffer))?
-                .first()
-        })
+        in_use.find_map(|group| group.twins(key)?.first())
     }
 
     /// Whether a frame may go on from here to `next`. Levels only rise, so every walk ends.

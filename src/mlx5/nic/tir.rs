@@ -2,10 +2,11 @@
 
 use crate::ib::{Mac, Qpn};
 use crate::layout::Layout;
-use crate::mlx5::ifc::{HashFields, HashFunction, Tirc, hash_field};
-use crate::mlx5::objects::{Pool, Share};
+use crate::mlx5::ifc::{HashFields, HashFunction, Status, Tirc, hash_field};
+use crate::mlx5::objects::{Pool, Quota, Share};
+use crate::packet::Frame;
 use crate::packet::ip::{Ip, TCP, UDP};
-use crate::packet::{Frame, rss};
+use crate::packet::rss::{self, Toeplitz};
 use crate::rdma::Marks;
 
 const ESP: u8 = 50;
@@ -19,21 +20,52 @@ pub struct Rqt {
     pub _share: Share,
 }
 
-pub struct Tir(pub Tirc);
+pub struct Tir {
+    context: Tirc,
+    /// Of the context's key.
+    toeplitz: Box<Toeplitz>,
+    _share: Share,
+}
 
 impl Tir {
+    pub fn new(context: Tirc, quota: &Quota) -> Result<Self, Status> {
+        Ok(Self {
+            _share: quota.take(size_of::<Toeplitz>())?,
+            toeplitz: Box::new(Toeplitz::new(&context.part(Tirc::RX_HASH_TOEPLITZ_KEY))),
+            context,
+        })
+    }
+
+    pub fn context(&self) -> &Tirc {
+        &self.context
+    }
+
+    pub fn take_loopback(&mut self, given: &Tirc) {
+        self.context.take(given, Tirc::SELF_LB_BLOCK);
+    }
+
+    pub fn take_hash(&mut self, given: &Tirc) {
+        const KEY: usize = Tirc::RX_HASH_TOEPLITZ_KEY;
+        self.context.take(given, Tirc::RX_HASH_FN);
+        self.context.take(given, Tirc::RX_HASH_SYMMETRIC);
+        // The choice of fields is behind the key.
+        self.context.put(KEY, &given.0[KEY..]);
+        *self.toeplitz = Toeplitz::new(&given.part(KEY));
+    }
+
     pub fn direct_rq(&self) -> Option<Qpn> {
-        (self.0.get(Tirc::DISP_TYPE) == 0).then(|| Qpn(self.0.get(Tirc::INLINE_RQN)))
+        (self.context.get(Tirc::DISP_TYPE) == 0).then(|| Qpn(self.context.get(Tirc::INLINE_RQN)))
     }
 
     pub fn rqt(&self) -> Option<u32> {
-        (self.0.get(Tirc::DISP_TYPE) != 0).then(|| self.0.get(Tirc::INDIRECT_TABLE))
+        (self.context.get(Tirc::DISP_TYPE) != 0).then(|| self.context.get(Tirc::INDIRECT_TABLE))
     }
 
     /// Whether it takes a frame that its own function has sent from transport domain `domain`.
     pub fn hears(&self, domain: u32, dmac: Mac) -> bool {
-        let is_allowed = self.0.get(Tirc::SELF_LB_BLOCK) >> u8::from(dmac.is_multicast()) & 1 != 0;
-        is_allowed || domain != self.0.get(Tirc::TRANSPORT_DOMAIN)
+        let is_allowed =
+            self.context.get(Tirc::SELF_LB_BLOCK) >> u8::from(dmac.is_multicast()) & 1 != 0;
+        is_allowed || domain != self.context.get(Tirc::TRANSPORT_DOMAIN)
     }
 
     #[inline]
@@ -51,7 +83,7 @@ impl Tir {
     #[inline]
     fn hash(&self, ip: &Ip, frame: &Frame) -> Option<Marks> {
         use hash_field::{DST_IP, IPSEC_SPI, L4_DPORT, L4_SPORT, SRC_IP};
-        let selector: HashFields = self.0.part(Tirc::RX_HASH_FIELD_SELECTOR_OUTER);
+        let selector: HashFields = self.context.part(Tirc::RX_HASH_FIELD_SELECTOR_OUTER);
         let chosen = selector.get(HashFields::SELECTED_FIELDS);
         if chosen == 0 || selector.get(HashFields::L3_PROT_TYPE) == ip.is_v4 {
             return None;
@@ -61,7 +93,8 @@ impl Tir {
         } else {
             TCP
         };
-        let (mut input, is_symmetric) = (Input::default(), self.0.get(Tirc::RX_HASH_SYMMETRIC));
+        let (mut input, is_symmetric) =
+            (Input::default(), self.context.get(Tirc::RX_HASH_SYMMETRIC));
         let has = |fields: [u32; 2]| fields.map(|field| chosen & field != 0);
         input.push_pair(ip.addresses(), has([SRC_IP, DST_IP]), is_symmetric);
         let l3_type = u8::from(input.len > 0) << u8::from(!ip.is_v4);
@@ -75,12 +108,10 @@ impl Tir {
         } else {
             0
         };
-        let input = [&input.bytes[..input.len], &[]];
-        let hash = match self.0.get(Tirc::RX_HASH_FN) {
-            HashFunction::Toeplitz => {
-                rss::toeplitz(&self.0.part(Tirc::RX_HASH_TOEPLITZ_KEY), input)
-            }
-            HashFunction::Xor => rss::xor(input).reverse_bits().into(),
+        let input = &input.bytes[..input.len];
+        let hash = match self.context.get(Tirc::RX_HASH_FN) {
+            HashFunction::Toeplitz => self.toeplitz.hash(input),
+            HashFunction::Xor => rss::xor([input, &[]]).reverse_bits().into(),
             _ => return None,
         };
         Some(Marks {

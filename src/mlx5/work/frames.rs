@@ -101,15 +101,15 @@ pub fn received(cqe: Cqe, raw: &RawFrame, strides: Option<Strides>) -> Cqe {
     let Some(ip) = &frame.ip else {
         return cqe;
     };
-    let (whole, l4_sum) = ip.sums(&frame.packet.payload);
+    let sums = ip.sums(&frame.packet.payload);
     cqe.with(Cqe::RSS_HASH_RESULT, marks.hash)
         .with(Cqe::RSS_HASH_TYPE, marks.hash_type)
-        .with(Cqe::CHECK_SUM, !u16::from_be_bytes(whole))
+        .with(Cqe::CHECK_SUM, sums.whole)
         .with(Cqe::L3_HDR_TYPE, 1 + u8::from(ip.is_v4))
         .with(Cqe::L4_HDR_TYPE, l4_type(ip))
         .with(Cqe::IP_FRAG, ip.is_fragment)
-        .with(Cqe::L3_OK, !ip.is_v4 || ip.header_sum() == [0; 2])
-        .with(Cqe::L4_OK, l4_sum == Some([0; 2]))
+        .with(Cqe::L3_OK, sums.is_l3_ok)
+        .with(Cqe::L4_OK, sums.is_l4_ok)
 }
 
 fn l4_type(ip: &Ip) -> u8 {
