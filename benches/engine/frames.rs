@@ -20,19 +20,24 @@ const SENDER: Mac = Mac([2, 0, 0, 0, 0, 0xa]);
 type Burst = Box<dyn FnMut() -> Duration>;
 
 pub fn run() {
-    for len in [64, 1514] {
+    for (len, ways, name) in [
+        (64, 1, "a frame of 64 B"),
+        (1514, 1, "a frame of 1514 B"),
+        (64, 2, "64 B, two ways in turn,"),
+    ] {
         let frame = frame(len);
-        let mut bursts = [connectx5::link(&frame, 1), connectx3::link(&frame)];
+        let mut bursts = [connectx5::link(&frame, 1, ways), connectx3::link(&frame)];
         let pairs = sample(|| nanoseconds(&mut bursts));
         compare(
-            &format!("a frame of {len} B on a ConnectX-5"),
+            &format!("{name} on a ConnectX-5"),
             "ns",
             "on a ConnectX-3",
             &pairs,
         );
     }
+    // With two ways, every frame is looked up.
     for entries in [100, 30_000] {
-        let mut bursts = [entries, 1].map(|entries| connectx5::link(&frame(64), entries));
+        let mut bursts = [entries, 1].map(|entries| connectx5::link(&frame(64), entries, 2));
         let pairs = sample(|| nanoseconds(&mut bursts));
         compare(
             &format!("among {entries} entries of one mask"),

@@ -34,7 +34,11 @@ const EXCUSED: [(&str, &str); 3] = [
 ];
 
 /// `csum.py` in 6.12's stable releases reads an attribute that their library never sets.
-const WITH_REMOTE_IFNAME: &str = r#"-c "import runpy, sys, lib.py
+/// Its receiver waits for 1 s, which a login between emulated CPUs can use up, so all share one.
+/// The others could not stop their programs that way.
+const CSUM_RUNNER: &str = r#"cp ~/.ssh/config /tmp/plain; trap 'cp /tmp/plain ~/.ssh/config' EXIT
+echo 'ControlPath /tmp/login' >>~/.ssh/config; ssh -M -N -f node1 >/dev/null 2>&1
+python3 -c "import runpy, sys, lib.py
 lib.py.NetDrvEpEnv.remote_ifname = 'eth1'
 runpy.run_path(sys.argv[1], run_name='__main__')""#;
 
@@ -57,9 +61,9 @@ fn run_all() {
     let mut problems = String::new();
     for (file, cases) in FILES {
         let runner = if file == "hw/csum" {
-            WITH_REMOTE_IFNAME
+            CSUM_RUNNER
         } else {
-            ""
+            "python3"
         };
         let report = cluster.run(
             0,
@@ -68,7 +72,7 @@ fn run_all() {
                 export NETIF=eth1 REMOTE_TYPE=ssh REMOTE_ARGS=node1
                 export LOCAL_V4=10.20.0.1 REMOTE_V4=10.20.0.2 LOCAL_V6=fd00::10 REMOTE_V6=fd00::11
                 ping -q -c 1 -w 60 $REMOTE_V4; ping -q -c 1 -w 60 $REMOTE_V6
-                python3 {runner} $file || true"
+                {runner} $file || true"
             ),
         );
         if as_expected(&report) != cases {

@@ -6,19 +6,29 @@ use super::{BURST, Burst, RECEIVER, greeting, time};
 
 use {DestinationType as D, OuterHeaders as H};
 
-/// The MAC table has so many `entries`.
-pub fn link(frame: &[u8], entries: u32) -> Burst {
+/// Its place in a frame.
+const TTL: usize = 22;
+
+/// The MAC table has so many `entries`. With two `ways`, frames take turns between two entries of the last table.
+pub fn link(frame: &[u8], entries: u32, ways: u8) -> Burst {
     let [left, right] = Host::ethernet();
     let (mut sender, mut receiver) = (Raw::new(&left), Raw::empty(&right, |_, _| {}));
     receiver.send(&greeting());
-    steer(&right, &receiver, entries);
+    steer(&right, &receiver, entries, ways);
 
     let segment = EthSegment::default()
         .with(EthSegment::L3_CSUM, true)
         .with(EthSegment::L4_CSUM, true);
-    let wqe = Wqe::frame(WqeOpcode::Send, segment, &[]).and(&sender.stage(frame));
+    let wqes = Vec::from_iter((0..ways).map(|way| {
+        let mut frame = frame.to_vec();
+        frame[TTL] = way;
+        let place = 2048 * u64::from(way);
+        sender.region.write(place, &frame);
+        let data = sender.region.sge(place, frame.len().try_into().unwrap());
+        Wqe::frame(WqeOpcode::Send, segment, &[]).and(&data)
+    }));
     Box::new(move || {
-        for _ in 0..BURST {
+        for wqe in wqes.iter().cycle().take(BURST) {
             receiver.queues.receive(&[receiver.region.sge(0, 2048)]);
             sender.queues.queue(wqe.clone());
         }
@@ -39,7 +49,7 @@ pub fn link(frame: &[u8], entries: u32) -> Burst {
     })
 }
 
-fn steer(host: &Host, raw: &Raw, entries: u32) {
+fn steer(host: &Host, raw: &Raw, entries: u32, ways: u8) {
     let mut context = (Tirc::default().with(Tirc::DISP_TYPE, 1))
         .with(
             Tirc::INDIRECT_TABLE,
@@ -73,10 +83,13 @@ fn steer(host: &Host, raw: &Raw, entries: u32) {
             .to(D::Table, types.id);
         host.give(macs.entry(group, &entry)).unwrap();
     }
-    let udp = FlowEntry::new(0).on(none.with(H::IP_VERSION, 4).with(H::IP_PROTOCOL, 17));
-    types.add(
-        host,
-        &none.with(H::IP_VERSION, !0).with(H::IP_PROTOCOL, !0),
-        udp.to(D::Tir, tir.unwrap()),
-    );
+    let mask =
+        (none.with(H::IP_VERSION, !0).with(H::IP_PROTOCOL, !0)).with(H::TTL_HOPLIMIT, ways - 1);
+    let udp = none.with(H::IP_VERSION, 4).with(H::IP_PROTOCOL, 17);
+    let group = host.make(types.group(0..=1, &mask)).unwrap();
+    for way in 0..ways {
+        let entry = FlowEntry::new(way.into()).on(udp.with(H::TTL_HOPLIMIT, way));
+        host.give(types.entry(group, &entry.to(D::Tir, tir.unwrap())))
+            .unwrap();
+    }
 }

@@ -283,6 +283,9 @@ pub fn complete(core: &mut Core, command: &Command) {
 }
 
 fn execute(card: &mut Card, input: &Input) -> Outcome {
+    if let Some(nic) = card.steering.nics.get(input.function()) {
+        nic.flows.shortcut.close(&nic.flows);
+    }
     let (opcode, core) = (input.opcode(), &mut card.core);
     let (function, adapter) = (input.function(), &core.adapter);
     if !adapter

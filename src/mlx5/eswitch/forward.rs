@@ -45,7 +45,7 @@ impl<'a> Transit<'a> {
     ) -> (End, u32) {
         let mut key = Key::of(self.packet, self.frame.as_ref(), &self.origin);
         let (is_watched, mut groups) = (core.board.hooks.wants(Kind::Flow), 0);
-        let end = flows.walk(root, &mut key, self.amount, |step| match step {
+        let tell = |step: Step| match step {
             Step::Copy(target, flow_tag) => copy(core, target, flow_tag),
             Step::Looked(id, table, entry, key) => {
                 groups += 1 + table.groups().len();
@@ -53,7 +53,11 @@ impl<'a> Transit<'a> {
                     show::to_hooks(core, function, (id, table), entry, key);
                 }
             }
-        });
+        };
+        let end = match !is_watched && flows.root(TableType::NicRx, 0) == Some(root) {
+            true => (flows.shortcut).walk(flows, (root, &mut key), self.amount, tell),
+            false => flows.walk(root, &mut key, self.amount, tell),
+        };
         let units = u32::try_from(groups / GROUPS_IN_UNIT).unwrap_or(u32::MAX);
         core.schedule.meter.charge(units);
         (end, key.misc2.get(MiscParameters2::METADATA_REG_C_0))

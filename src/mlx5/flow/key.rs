@@ -74,6 +74,18 @@ impl Key {
     }
 
     #[inline(always)]
+    pub fn agrees_with(&self, other: &Self, mask: &Self) -> bool {
+        let differences = |index| (self.word(index) ^ other.word(index)) & mask.word(index);
+        (0..WORDS).fold(0, |all, index| all | differences(index)) == 0
+    }
+
+    #[inline(always)]
+    pub fn add_bits(&mut self, index: usize, bits: u64) {
+        let word = self.word(index) | bits;
+        self.as_mut_bytes().as_chunks_mut().0[index] = word.to_ne_bytes();
+    }
+
+    #[inline(always)]
     pub fn word(&self, index: usize) -> u64 {
         u64::from_ne_bytes(self.as_bytes().as_chunks().0[index])
     }

@@ -1,6 +1,7 @@
 //! Flow tables: one match engine for a function's own tables, and for those of the card's switch.
 
 mod key;
+mod shortcut;
 pub mod show;
 mod table;
 
@@ -8,6 +9,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 
 pub use key::{Key, Origin};
+use shortcut::Shortcut;
 pub use table::{Entry, Group, Miss, Table, Target};
 
 use super::ifc::{MiscParameters2, MissAction, SetAction, TableType, action};
@@ -50,6 +52,7 @@ pub struct Flows {
     /// By type, for those that are no ACL.
     roots: [Option<u32>; 8],
     acls: BTreeMap<(u8, u16), u32>,
+    pub shortcut: Shortcut,
 }
 
 impl Default for Flows {
@@ -61,6 +64,7 @@ impl Default for Flows {
             group_ids: Numbers::new(1, u8::MAX),
             roots: [None; _],
             acls: BTreeMap::new(),
+            shortcut: Shortcut::default(),
         }
     }
 }

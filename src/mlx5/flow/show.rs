@@ -69,6 +69,7 @@ pub fn len(flows: &Flows) -> usize {
 
 /// In the order in which a frame meets them.
 pub fn rows(function: Function, nic: &Nic) -> Vec<Value> {
+    nic.flows.shortcut.close(&nic.flows);
     let mut tables = Vec::from_iter(nic.flows.tables.iter());
     tables.sort_by_key(|&(id, table)| (table.kind.0, table.vport, table.level, id));
     let mut rows = Vec::new();

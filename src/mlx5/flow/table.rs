@@ -259,6 +259,15 @@ impl Table {
         in_use.find_map(|group| group.twins(key)?.first())
     }
 
+    /// Sets each bit of `mask` that a look into the table may depend on.
+    #[inline]
+    pub fn add_masks(&self, mask: &mut Key) {
+        let in_use = (self.groups.iter()).filter(|group| !group.by_value.is_empty());
+        for &(index, bits) in in_use.flat_map(|group| &group.words.bits) {
+            mask.add_bits(index, bits);
+        }
+    }
+
     /// Whether a frame may go on from here to `next`. Levels only rise, so every walk ends.
     pub fn may_lead_to(&self, next: &Self) -> bool {
         (self.kind, self.vport) == (next.kind, next.vport) && self.level < next.level

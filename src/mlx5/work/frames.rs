@@ -19,7 +19,7 @@ pub fn takes_umrs(qp: &Endpoint) -> bool {
 }
 
 /// The Ethernet segment, and the header that starts in its last two bytes.
-#[inline]
+#[inline(always)]
 fn take_segment<'a>(segments: &mut Segments<'a>) -> Result<(EthSegment, &'a [u8]), Syndrome> {
     let segment: E = segments.take()?;
     Ok((
@@ -28,7 +28,7 @@ fn take_segment<'a>(segments: &mut Segments<'a>) -> Result<(EthSegment, &'a [u8]
     ))
 }
 
-#[inline(never)]
+#[inline(always)]
 pub fn decode<'a>(
     qp: &Endpoint,
     opcode: WqeOpcode,

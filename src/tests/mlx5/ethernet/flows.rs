@@ -60,6 +60,34 @@ fn the_matching_entry_with_the_lowest_index_takes_a_frame() {
 }
 
 #[test]
+fn a_run_of_like_frames_is_counted_whole_and_heeds_each_change_of_the_tables() {
+    let (mut sender, host, mut raws) = three();
+    let table = FlowTable::root(&host, TableType::NicRx, 0);
+    let counter = host.make(Input::new(Opcode::AllocFlowCounter)).unwrap();
+    let exact = Match::dmac(Mac::BROADCAST);
+    table.add(&host, &Match::default(), to(9, &raws[0]).counted(counter));
+    let mut send = |dmacs: &[Mac]| dmacs.iter().for_each(|&dmac| sender.send(&frame_to(dmac)));
+    let packets = || {
+        let rows = host.card(|card| card.dump(Dump::Flows));
+        Value::from_iter(rows.iter().map(|row| row["packets"].clone()))
+    };
+
+    send(&[B; 3]);
+    table.add(&host, &exact, to(1, &raws[1]).on(Match::dmac(B)));
+    send(&[B, B, Mac::BROADCAST, Mac::BROADCAST, B, B]);
+    assert_eq!(counts(&mut raws), [5, 4, 0]);
+    assert_eq!(packets(), json!([4, 5, 0]));
+
+    send(&[Mac::BROADCAST; 2]);
+    let query = QueryFlowCounterIn::default().with(QueryFlowCounterIn::FLOW_COUNTER_ID, counter);
+    let amount = host.query::<[[u8; 8]; 2]>(
+        Input::of(Opcode::QueryFlowCounter, &query),
+        QueryFlowCounterOut::FLOW_STATISTICS,
+    );
+    assert_eq!(amount.unwrap().map(u64::from_be_bytes), [7, 7 * 64]);
+}
+
+#[test]
 fn each_field_of_a_frame_can_be_matched() {
     let (mut sender, host, mut raws) = three();
     let over = |v4, l4| ip_frame(&datagram(v4, 1, l4, true));
