@@ -31,6 +31,8 @@ pub fn tests() -> Vec<Test> {
         let mut own = vec![
             Test::shared(name("every_function_is_active"), functions),
             Test::shared(name("resets_reboots_and_reloads"), resets).spends_cluster(),
+            Test::shared(name("a_catastrophic_error"), failures::catastrophic_error)
+                .spends_cluster(),
             Test::shared(name("a_killed_guest_is_reclaimed"), failures::killed_guest)
                 .spends_cluster(),
         ];

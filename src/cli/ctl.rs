@@ -68,7 +68,7 @@ enum Verb {
         what: Dump,
         /// Such as node0
         node: String,
-        /// Only the QPs, CQs or keys of this PCI function: 0 is the PF, and VFs count from 1
+        /// Only the rows of this PCI function: 0 is the PF, and VFs count from 1
         #[arg(long)]
         function: Option<u8>,
     },
@@ -176,13 +176,6 @@ impl Verb {
                 node,
                 text: text.join(" "),
             }),
-            Self::Dump {
-                what,
-                function: Some(_),
-                ..
-            } if !matches!(what, Dump::Qp | Dump::Cq | Dump::Mr) => {
-                return Err("--function goes with qp, cq and mr".into());
-            }
             Self::Dump { what, node, .. } => Fabric(Request::Dump { what, node }),
             Self::Rule(RuleVerb::Add { lines }) => Lab(lab::Request::RuleAdd {
                 text: rule_text(&lines)?,
@@ -257,7 +250,12 @@ impl Query {
             .request()
             .map_or_else(|cause| Ok(Reply::Error(cause)), send)?;
         if let (Reply::Rows(rows), Some(function)) = (&mut reply, function) {
-            rows.retain(|row| row["function"] == function);
+            if rows.iter().all(|row| row.get("function").is_some()) {
+                rows.retain(|row| row["function"] == function);
+            } else {
+                let cause = "--function goes with qp, cq and mr, and a ConnectX-5's eth and flows";
+                reply = Reply::Error(cause.into());
+            }
         }
         Ok(match reply {
             Reply::Error(cause) => (BAD_USAGE, format!("hcasim: {cause}\n").into()),

@@ -77,7 +77,11 @@ impl Mlx5 {
 
     /// As the firmware is when it starts.
     fn fresh(&self) -> Self {
-        Self::new(self.capabilities, self.link, self.vhcas.vfs())
+        let mut fresh = Self::new(self.capabilities, self.link, self.vhcas.vfs());
+        for (vf, old) in self.eswitch.vports.iter().skip(1) {
+            fresh.eswitch.vports[vf].was_enabled = old.is_enabled || old.was_enabled;
+        }
+        fresh
     }
 
     /// The PCI class of a card whose profile gives `class`. An InfiniBand controller whose port is

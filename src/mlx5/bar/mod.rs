@@ -57,7 +57,6 @@ pub fn read(card: &Card, function: Function, offset: u64, data: &mut [u8]) {
     }
 }
 
-/// Zero also means that the firmware has finished initialising.
 fn register(card: &Card, function: Function, offset: u64) -> u32 {
     let core = &card.core;
     let vhca = &core.adapter.vhcas[function];
@@ -74,6 +73,10 @@ fn register(card: &Card, function: Function, offset: u64) -> u32 {
             let is_reset = function != Function::PF && !queue.is_started();
             let is_dead = card.fault().is_some() || vhca.life.is_shut_off() || is_reset;
             queue.low_word() | (DISABLED * u32::from(is_dead)) << STATE_SHIFT
+        }
+        // A VF's driver recovers when the PF's does, and tries only once. With this it waits for the PF's.
+        init_seg::INITIALIZING => {
+            u32::from(core.adapter.eswitch.vports[function].was_enabled) << 31
         }
         // The driver takes the first only if there is the second.
         init_seg::CMD_EXEC_TO | init_seg::CMD_Q_INIT_TO if timeout > 0 => IN_SECONDS | timeout,

@@ -105,7 +105,7 @@ pub fn enable(core: &mut Core, input: &Input) -> Outcome {
     let vport = &mut core.adapter.eswitch.vports[function];
     let life = &mut core.adapter.vhcas[own].life;
     match life.phase {
-        Phase::Open if function != own => vport.is_enabled = true,
+        Phase::Open if function != own => (vport.is_enabled, vport.was_enabled) = (true, false),
         Phase::Disabled if function == own && vport.is_enabled => life.phase = Phase::Enabled,
         _ => return Err(Status::BadSysState),
     }

@@ -93,6 +93,8 @@ pub struct Vport {
     pub nic: NicVport,
     /// The PF has sent ENABLE_HCA for it.
     pub is_enabled: bool,
+    /// It was enabled before the card's last reset, so the PF's driver is likely to enable it again.
+    pub was_enabled: bool,
     pub admin_state: AdminState,
     /// What its driver last heard.
     pub is_up: bool,
@@ -112,6 +114,7 @@ impl Vport {
         Self {
             nic: NicVport::default(),
             is_enabled: is_pf,
+            was_enabled: false,
             admin_state: if is_pf {
                 AdminState::Follow
             } else {

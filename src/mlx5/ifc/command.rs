@@ -217,6 +217,7 @@ pub mod init_seg {
     pub const CMDQ_ADDR_H: u64 = 0x10;
     pub const CMDQ_ADDR_L_SZ: u64 = 0x14;
     pub const CMD_DBELL: u64 = 0x18;
+    pub const INITIALIZING: u64 = 0x1fc;
     pub const HEALTH: u64 = 0x200;
     pub const CMD_EXEC_TO: u64 = 0xff8;
     pub const CMD_Q_INIT_TO: u64 = 0xffc;

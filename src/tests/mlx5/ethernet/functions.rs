@@ -255,6 +255,28 @@ fn a_reset_frees_all_that_a_vf_has_and_nothing_else() {
 }
 
 #[test]
+fn after_a_reset_of_the_card_a_vf_is_not_ready_before_the_pf_has_enabled_it() {
+    let hosts = functions();
+    assert_eq!(hosts[1].read(init_seg::INITIALIZING), 0);
+    hosts[0].card(|card| card.reset_function(Function::PF));
+    let pf = Host::with_ram(
+        &hosts[0].rig,
+        (hosts[0].node, Function::PF),
+        Host::fresh_ram(),
+    )
+    .probed();
+    pf.card(|card| {
+        card.config_write(Function::PF, 0x118, &[3]);
+        card.config_write(Function::PF, 0x110, &[0x09]);
+    });
+    let flags = || [&pf, &hosts[1]].map(|host| host.read(init_seg::INITIALIZING) >> 31);
+    assert_eq!(flags(), [0, 1]);
+    let head = FunctionIn::default().with(FunctionIn::FUNCTION_ID, 1);
+    pf.give(Input::of(O::EnableHca, &head)).unwrap();
+    assert_eq!(flags(), [0, 0]);
+}
+
+#[test]
 fn an_infiniband_vf_is_known_by_the_guid_that_the_pf_gives_it() {
     use HcaVportContext as C;
     let mut card = profile();
