@@ -62,6 +62,8 @@ pub struct Command {
     slot: u8,
     address: u64,
     entry: CommandEntry,
+    /// Of the object that it names.
+    number: u32,
     /// The EQ that took command events when it came. The driver polls for the commands that create
     /// and destroy that EQ, and an event for either would complete whatever next used the slot.
     eqn: Option<u8>,
@@ -72,13 +74,8 @@ impl Command {
         (self.entry.part::<InputHead>(CommandEntry::IN)).get(InputHead::OPCODE)
     }
 
-    /// Every command that names an object has its number in the same place.
-    fn number(&self) -> u32 {
-        (self.entry.part::<QpNumber>(CommandEntry::IN)).get(QpNumber::QPN)
-    }
-
     pub fn name(&self) -> (Code, u32) {
-        (Code::of(self.opcode()), self.number())
+        (Code::of(self.opcode()), self.number)
     }
 
     fn head(&self) -> CommandHead {
@@ -87,7 +84,7 @@ impl Command {
             .with(CommandHead::SLOT, self.slot)
             .with(CommandHead::TOKEN, self.entry.get(CommandEntry::TOKEN));
         head.put(0, &self.entry.part::<InputHead>(CommandEntry::IN));
-        head
+        head.with(CommandHead::NUMBER, self.number)
     }
 }
 
@@ -123,6 +120,7 @@ fn take(core: &mut Core, function: Function, slot: u8) -> Result<Option<Command>
         slot,
         address,
         entry,
+        number: (entry.part::<QpNumber>(CommandEntry::IN)).get(QpNumber::QPN),
         eqn,
     }))
 }
@@ -136,17 +134,20 @@ pub fn resume(card: &mut Card, command: Command) {
 
 /// Fetches a command's input for `work`, and puts any violation down to the command.
 fn within(card: &mut Card, mut command: Command, work: impl FnOnce(&mut Card, Command, &Input)) {
+    let ram = card.core.memory.spaces.of(command.function);
+    let fetched = Input::fetch(command.function, ram, &command.entry);
+    // A flow table's commands have it further on.
+    if let (Ok(input), Some((Role::Names | Role::Frees, kind))) = (&fetched, role(command.opcode()))
+    {
+        command.number = role::number_named(input, kind).unwrap_or(command.number);
+    }
     let (opcode, modifier) = command.name();
     let outer = card
         .core
         .board
         .violations
         .begin(Task::Command { opcode, modifier });
-    match Input::fetch(
-        command.function,
-        card.core.memory.spaces.of(command.function),
-        &command.entry,
-    ) {
+    match fetched {
         Ok(input) => work(card, command, &input),
         Err(undelivered) => {
             note_undelivered(&mut card.core, &mut command, undelivered);

@@ -1,7 +1,14 @@
 //! What each command does to which kind of object.
 
-use crate::mlx5::ifc::Opcode;
+use super::Input;
+use crate::layout::Layout;
+use crate::mlx5::ifc::{
+    DestroyFlowGroupIn, FlowCounterNumber, FlowEntryIn, FlowTableIn, Opcode, QpNumber,
+    QueryFlowCounterIn, Status,
+};
 use crate::rdma::ObjectKind;
+
+use {ObjectKind as K, Opcode as O};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -12,7 +19,7 @@ pub enum Role {
 }
 
 pub fn role(opcode: Opcode) -> Option<(Role, ObjectKind)> {
-    use {ObjectKind as K, Opcode as O, Role::*};
+    use Role::*;
     Some(match opcode {
         O::CreateQp | O::CreateDct | O::CreateSq | O::CreateRq => (Makes, K::Qp),
         O::Rst2InitQp
@@ -88,5 +95,31 @@ pub fn role(opcode: Opcode) -> Option<(Role, ObjectKind)> {
         O::AllocModifyHeaderContext => (Makes, K::ModifyHeader),
         O::DeallocModifyHeaderContext => (Frees, K::ModifyHeader),
         _ => return None,
+    })
+}
+
+/// The number in a command's input or output.
+pub(super) fn number_in(bytes: &[u8], kind: ObjectKind) -> u32 {
+    let number = QpNumber(*bytes.first_chunk().unwrap_or(&[0; _])).get(QpNumber::QPN);
+    match kind {
+        K::Eq | K::CounterSet => number & 0xff,
+        K::FlowCounter | K::ModifyHeader => {
+            FlowCounterNumber(*bytes.first_chunk().unwrap_or(&[0; _]))
+                .get(FlowCounterNumber::FLOW_COUNTER_ID)
+        }
+        _ => number,
+    }
+}
+
+/// That of the object which a command names.
+pub(super) fn number_named(input: &Input, kind: ObjectKind) -> Result<u32, Status> {
+    Ok(match kind {
+        K::FlowTable => input.record::<FlowTableIn>()?.get(FlowTableIn::TABLE_ID),
+        K::FlowGroup => (input.record::<DestroyFlowGroupIn>()?).get(DestroyFlowGroupIn::GROUP_ID),
+        K::FlowEntry => input.record::<FlowEntryIn>()?.get(FlowEntryIn::FLOW_INDEX),
+        K::FlowCounter if input.opcode() == O::QueryFlowCounter => input
+            .record::<QueryFlowCounterIn>()?
+            .get(QueryFlowCounterIn::FLOW_COUNTER_ID),
+        _ => number_in(input.bytes(), kind),
     })
 }

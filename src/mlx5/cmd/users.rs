@@ -7,12 +7,12 @@ use std::sync::Arc;
 use super::checker::require_unused;
 use super::mailbox::Output;
 use super::role::{Role, role};
+use super::role::{number_in, number_named};
 use super::{DONE, Input, Outcome};
 use crate::layout::Layout;
 use crate::mlx5::ifc::{
-    CreatePsvOut, CreateUctxIn, CreateUmemIn, FlowCounterNumber, FlowTableIn, KERNEL_UID, Opcode,
-    QpNumber, Qpc, QueryFlowCounterIn, RAW_TX, ReceiveType, SHARED_UID, ServiceType, Status, Uctx,
-    UctxNumber, Umem, UmemNumber,
+    CreatePsvOut, CreateUctxIn, CreateUmemIn, KERNEL_UID, Opcode, Qpc, RAW_TX, ReceiveType,
+    SHARED_UID, ServiceType, Status, Uctx, UctxNumber, Umem, UmemNumber,
 };
 use crate::mlx5::objects::{UserMemory, Users};
 use crate::mlx5::{Card, Core};
@@ -41,30 +41,6 @@ fn is_open_to(uid: u16, opcode: Opcode) -> bool {
                 | O::Nop
         ),
     }
-}
-
-/// The number in a command's input or output.
-fn number_in(bytes: &[u8], kind: ObjectKind) -> u32 {
-    let number = QpNumber(*bytes.first_chunk().unwrap_or(&[0; _])).get(QpNumber::QPN);
-    match kind {
-        K::Eq | K::CounterSet => number & 0xff,
-        K::FlowCounter | K::ModifyHeader => {
-            FlowCounterNumber(*bytes.first_chunk().unwrap_or(&[0; _]))
-                .get(FlowCounterNumber::FLOW_COUNTER_ID)
-        }
-        _ => number,
-    }
-}
-
-/// That of the object which a command names.
-fn number_named(input: &Input, kind: ObjectKind) -> Result<u32, Status> {
-    Ok(match kind {
-        K::FlowTable => input.record::<FlowTableIn>()?.get(FlowTableIn::TABLE_ID),
-        K::FlowCounter if input.opcode() == O::QueryFlowCounter => input
-            .record::<QueryFlowCounterIn>()?
-            .get(QueryFlowCounterIn::FLOW_COUNTER_ID),
-        _ => number_in(input.bytes(), kind),
-    })
 }
 
 /// Runs a command if its `uid` may send it, and keeps the books of whose each object is.

@@ -33,3 +33,28 @@ fn the_summary_has_an_sqs_life_and_the_error_that_a_rule_gave_it() {
     assert_eq!(life[4..].join(" "), "1 0 1 0 0 RST RDY ERROR RST", "{page}");
     assert!(rows.any(|row| row.contains(&"LOCAL_QP_OP_ERR")), "{page}");
 }
+
+#[test]
+fn a_flow_commands_number_is_that_of_its_table_group_or_entry() {
+    let [host, _] = Host::ethernet();
+    let tables = [0, 1].map(|level| FlowTable::new(&host, TableType::NicRx, 0, level));
+    let (table, entry) = (tables[1], FlowEntry::new(7).action(action::DROP));
+    let group = table.add(&host, &Match::default(), entry);
+    for (name, number, input) in [
+        (
+            "DELETE_FLOW_TABLE_ENTRY",
+            7,
+            table.at_index(Opcode::DeleteFlowTableEntry, 7),
+        ),
+        ("DESTROY_FLOW_GROUP", group, table.free_group(group)),
+        (
+            "DESTROY_FLOW_TABLE",
+            table.id,
+            table.command(Opcode::DestroyFlowTable),
+        ),
+    ] {
+        let when = format!("when = {{ command = '{name}', number = {number} }}");
+        let _lab = lab(&host.rig, &format!("{when}\nthen.status = 'INT_ERR'"));
+        assert_eq!(host.give(input), Err(Status::Internal), "{name}");
+    }
+}
