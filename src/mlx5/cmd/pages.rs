@@ -115,6 +115,8 @@ pub fn manage(core: &mut Core, input: &Input) -> Outcome {
         .record::<ManagePagesIn>()?
         .get(ManagePagesIn::INPUT_NUM_ENTRIES) as usize;
     match input.op_mod() {
+        // A VF is asked for no page, and Linux 6.1 gives it that many.
+        GIVE if input.function() != PF && count == 0 => DONE,
         _ if input.function() != PF => Err(Status::BadParam),
         CANNOT_GIVE => {
             let pages = &mut core.adapter.vhcas[PF].life.pages;

@@ -277,6 +277,17 @@ fn after_a_reset_of_the_card_a_vf_is_not_ready_before_the_pf_has_enabled_it() {
 }
 
 #[test]
+fn a_vf_may_give_the_no_pages_that_it_is_asked_for() {
+    let give = || Input::new(O::ManagePages).op_mod(1);
+    let one = give().with(12, &1u32.to_be_bytes()).with(16, &[0u8; 8]);
+    let vf = &functions()[1];
+    assert_eq!(
+        [give(), one].map(|input| vf.give(input)),
+        [Ok(()), Err(Status::BadParam)]
+    );
+}
+
+#[test]
 fn an_infiniband_vf_is_known_by_the_guid_that_the_pf_gives_it() {
     use HcaVportContext as C;
     let mut card = profile();
