@@ -1,4 +1,4 @@
-//! The whole card: its start, its pages, its port, its registers and its config space.
+//! The whole card: its commands, its start, its pages, its port, its registers and its config space.
 //! Also what a user does to it meanwhile.
 
 use clap::ValueEnum;
@@ -9,15 +9,49 @@ use super::work::GROUP;
 use crate::dma::Access;
 use crate::fuzz::mads;
 use crate::hca::{Dump, Event, Injection};
-use crate::layout::Value;
+use crate::layout::{Code, Value};
 use crate::testing::mlx5::*;
 
-use Opcode as O;
+use {CommandEntry as E, Opcode as O};
 
 /// Beyond all that the test driver allocates.
 const SPARE_PAGES: u64 = Host::RAM - (1 << 20);
 
 impl Attacker<'_> {
+    /// Sometimes spoils the input, its entry or its chains. Returns the number in a good output.
+    pub(super) fn give(&mut self, command: Input) -> Option<u32> {
+        let mut command = self.own.sign(command);
+        let (host, input) = (self.host, &mut self.input);
+        let is_spoilt = input.one_in(16);
+        if is_spoilt {
+            input.scramble(&mut command.0);
+            if input.one_in(4) {
+                command.0.truncate(2 * usize::from(input.byte()));
+            }
+        }
+        let room = if is_spoilt { input.length() } else { 0x110 };
+        let (mut entry, mut slot) = (host.prepare(&command, room as usize), 0);
+        if is_spoilt {
+            let tail = entry.get(input.pick(&[E::IN_PTR, E::OUT_PTR])) + BlockTail::OFFSET;
+            let link: BlockTail = input.mutate(host.ram.read_obj(tail).unwrap());
+            host.ram.write(tail, &link.0).unwrap();
+            (entry, slot) = (input.mutate(entry), input.below(32));
+        }
+        let done = host.post_command(slot, &entry);
+        if done.get(E::OWN) || done.get(E::DELIVERY) != Delivery::Good {
+            return None;
+        }
+        let opcode = entry.part::<InputHead>(E::IN).get(InputHead::OPCODE);
+        match done.part::<OutputHead>(E::OUT).get(OutputHead::STATUS) {
+            Status::Success => self.reached.extend(Code::of(opcode).name()),
+            status => {
+                self.reached.extend(Code::of(status).name());
+                return None;
+            }
+        }
+        Some(done.part::<QpNumber>(E::OUT).get(QpNumber::QPN))
+    }
+
     pub(super) fn use_firmware(&mut self) {
         let (own, input) = (&*self.own, &mut self.input);
         let small = input.below(4);

@@ -12,13 +12,10 @@ mod world;
 use super::Reached;
 use super::card::Reader;
 use super::input::Input as Choices;
-use crate::layout::Code;
 use crate::testing::mlx5::*;
 use objects::Objects;
 use victim::{Peer, Victim};
 use world::{World, activate};
-
-use CommandEntry as E;
 
 /// The size of each region.
 const MEMORY: u32 = 20_000;
@@ -33,42 +30,6 @@ struct Attacker<'a> {
     region: &'a Region,
     own: &'a mut Objects,
     reached: &'a mut Reached,
-}
-
-impl Attacker<'_> {
-    /// Sometimes spoils the input, its entry or its chains. Returns the number in a good output.
-    fn give(&mut self, command: Input) -> Option<u32> {
-        let mut command = self.own.sign(command);
-        let (host, input) = (self.host, &mut self.input);
-        let is_spoilt = input.one_in(16);
-        if is_spoilt {
-            input.scramble(&mut command.0);
-            if input.one_in(4) {
-                command.0.truncate(2 * usize::from(input.byte()));
-            }
-        }
-        let room = if is_spoilt { input.length() } else { 0x110 };
-        let (mut entry, mut slot) = (host.prepare(&command, room as usize), 0);
-        if is_spoilt {
-            let tail = entry.get(input.pick(&[E::IN_PTR, E::OUT_PTR])) + BlockTail::OFFSET;
-            let link: BlockTail = input.mutate(host.ram.read_obj(tail).unwrap());
-            host.ram.write(tail, &link.0).unwrap();
-            (entry, slot) = (input.mutate(entry), input.below(32));
-        }
-        let done = host.post_command(slot, &entry);
-        if done.get(E::OWN) || done.get(E::DELIVERY) != Delivery::Good {
-            return None;
-        }
-        let opcode = entry.part::<InputHead>(E::IN).get(InputHead::OPCODE);
-        match done.part::<OutputHead>(E::OUT).get(OutputHead::STATUS) {
-            Status::Success => self.reached.extend(Code::of(opcode).name()),
-            status => {
-                self.reached.extend(Code::of(status).name());
-                return None;
-            }
-        }
-        Some(done.part::<QpNumber>(E::OUT).get(QpNumber::QPN))
-    }
 }
 
 pub fn mlx5(data: &[u8]) -> Reached {

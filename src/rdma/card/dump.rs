@@ -24,7 +24,7 @@ pub enum Dump {
     Pkeys,
     /// Port counters
     Counters,
-    /// Ethernet ports, or a ConnectX-5's vports, with their addresses
+    /// Ethernet ports or vports, with their addresses
     Eth,
     /// Steering rules and flow tables: who gets which Ethernet frames
     Flows,
