@@ -207,8 +207,8 @@ fn read_module(input: &Input) -> Outcome {
     let (mut value, eeprom): (MciaReg, _) = (input.nested(DATA)?, Plug::Qsfp28.eeprom());
     let [start, len] =
         [MciaReg::DEVICE_ADDRESS, MciaReg::SIZE].map(|field| usize::from(value.get(field)));
-    let is_there = value.get(MciaReg::I2C_DEVICE_ADDRESS) == Plug::I2C_ADDRESS
-        && value.get(MciaReg::PAGE_NUMBER) == 0;
+    // A passive cable's memory is flat, and ignores the page. `ethtool`'s ioctl reads four all the same.
+    let is_there = value.get(MciaReg::I2C_DEVICE_ADDRESS) == Plug::I2C_ADDRESS;
     match value.0[MciaReg::DWORDS..]
         .get_mut(..len)
         .zip(eeprom.get(start..start + len))

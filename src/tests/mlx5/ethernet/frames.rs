@@ -234,3 +234,22 @@ fn a_function_hears_its_own_frames_only_in_other_transport_domains() {
         .unwrap();
     assert_eq!(heard(Mac::BROADCAST), [0, 0, 1]);
 }
+
+#[test]
+fn the_cables_memory_reads_alike_in_every_page() {
+    const DATA: usize = AccessRegisterIn::REGISTER_DATA;
+    let [host, _] = Host::ethernet();
+    let head = AccessRegisterIn::default().with(AccessRegisterIn::REGISTER_ID, register::MCIA);
+    for page in 0..4 {
+        let asked = (MciaReg::default().with(MciaReg::I2C_DEVICE_ADDRESS, 0x50))
+            .with(MciaReg::PAGE_NUMBER, page)
+            .with(MciaReg::DEVICE_ADDRESS, 148)
+            .with(MciaReg::SIZE, 6);
+        let input = Input::of(Opcode::AccessReg, &head)
+            .op_mod(1)
+            .with(DATA, &asked);
+        let reply: MciaReg = host.query(input, DATA).unwrap();
+        assert_eq!(reply.get(MciaReg::STATUS), 0);
+        assert_eq!(&reply.part::<[u8; 6]>(MciaReg::DWORDS), b"hcasim");
+    }
+}
