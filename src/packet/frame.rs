@@ -14,7 +14,7 @@ pub struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn of(packet: &'a Packet) -> Option<Self> {
         let eth = packet.headers.eth?;
         let Protocol::Other(ether_type) = eth.protocol else {

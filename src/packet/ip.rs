@@ -158,7 +158,10 @@ impl Ip {
         };
         let header = self.head.get(self.start..self.l4);
         let header = header.map_or_else(|| sum_of(self.start..self.l4), add_words);
-        let body = sum_of(self.l4..self.end);
+        let body = match self.head.get(self.l4..self.end) {
+            Some(bytes) => add_words(bytes),
+            None => sum_of(self.l4..self.end),
+        };
         let pseudo_header =
             add_words(self.addresses()) + u64::from(self.next_header) + (self.end - self.l4) as u64;
         Sums {
@@ -176,11 +179,15 @@ pub struct Sums {
     pub is_l4_ok: bool,
 }
 
-/// For a header, which is too short to pay for a [`Checksum`], and is made of whole words.
+/// For what is too short to pay for a [`Checksum`].
 #[inline]
 fn add_words(bytes: &[u8]) -> u64 {
-    let words = bytes.as_chunks().0.iter();
-    words.map(|&word| u64::from(u32::from_be_bytes(word))).sum()
+    let (words, rest) = bytes.as_chunks();
+    let words = words
+        .iter()
+        .map(|&word| u64::from(u32::from_be_bytes(word)));
+    let rest = (rest.iter().zip([24, 16, 8])).map(|(&byte, shift)| u64::from(byte) << shift);
+    words.sum::<u64>() + rest.sum::<u64>()
 }
 
 /// Carries go round to the lowest bit, so only 0 gives 0.

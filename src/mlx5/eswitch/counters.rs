@@ -15,7 +15,7 @@ const SIZES: [u64; 9] = [64, 127, 255, 511, 1023, 1518, 2047, 4095, 8191];
 
 impl Amount {
     /// On Ethernet, with the FCS.
-    #[inline]
+    #[inline(always)]
     pub fn of(packet: &Packet) -> Self {
         let (packets, has_fcs) = (u64::from(packet.count()), packet.headers.eth.is_some());
         let bytes =
@@ -29,7 +29,7 @@ impl Amount {
 }
 
 /// 0 is unicast, 1 multicast and 2 broadcast.
-#[inline]
+#[inline(always)]
 fn cast(packet: &Packet) -> usize {
     match packet.headers.eth {
         Some(eth) => usize::from(eth.dmac.is_multicast()) + usize::from(eth.dmac == Mac::BROADCAST),
@@ -47,7 +47,7 @@ impl VportTraffic {
         self.add_as(packet, Amount::of(packet), packet.headers.is_plain_frame());
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add_as(&mut self, packet: &Packet, amount: Amount, is_frame: bool) {
         self.0[usize::from(!is_frame)][cast(packet)] += amount;
     }
@@ -126,7 +126,7 @@ pub struct PortCounters {
 }
 
 impl PortCounters {
-    #[inline]
+    #[inline(always)]
     pub fn add_received(&mut self, packet: &Packet, amount: Amount) {
         self.received.add(packet, amount);
         let is_longer = |&&size: &&u64| amount.bytes > size * amount.packets;

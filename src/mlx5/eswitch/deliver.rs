@@ -89,7 +89,7 @@ fn steer_as_frames(card: &mut Card, function: Function, run: &Transit, own: Opti
     }
 }
 
-#[inline]
+#[inline(always)]
 fn steer(card: &mut Card, function: Function, transit: &Transit, own: Option<Loop>) {
     let Card {
         steering,
@@ -122,7 +122,7 @@ fn steer(card: &mut Card, function: Function, transit: &Transit, own: Option<Loo
     }
 }
 
-#[inline]
+#[inline(always)]
 fn to_rq(rq: &mut Qp<Mlx5>, core: &mut Core, scratch: &mut Scratch, frame: &Frame, marks: Marks) {
     core.schedule.meter.charge(cost(frame.packet));
     let Some(WorkQueue::Receive { context, .. }) = rq.endpoint.card.work_queue.as_deref() else {

@@ -25,7 +25,7 @@ pub(super) struct Transit<'a> {
 }
 
 impl<'a> Transit<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(packet: &'a Packet, amount: Amount, origin: Origin) -> Self {
         Self {
             packet,
@@ -36,7 +36,7 @@ impl<'a> Transit<'a> {
     }
 
     /// Takes it through some of a `function`'s tables. Returns how that ends, and its metadata by then.
-    #[inline]
+    #[inline(always)]
     pub fn walk(
         &self,
         core: &mut Core,
@@ -151,7 +151,7 @@ pub fn send(card: &mut Card, from: Sender, packet: &mut Packet) -> bool {
     switch(card, packet, amount, origin) && leaves(&mut card.core, packet, amount)
 }
 
-#[inline]
+#[inline(always)]
 fn leaves(core: &mut Core, packet: &Packet, amount: Amount) -> bool {
     let port = &mut core.adapter.eswitch.port;
     let is_sent = core.ports.has_carrier(PORT) && packet.longest_frame() <= port.mtu.into();
@@ -225,7 +225,7 @@ fn switch(card: &mut Card, packet: &Packet, amount: Amount, origin: Origin) -> b
     is_for_uplink
 }
 
-#[inline]
+#[inline(always)]
 fn to_vport(card: &mut Card, function: Function, transit: &Transit) {
     let vport = card.core.adapter.eswitch.vports.get(function);
     let Some(vport) = vport.filter(|vport| vport.is_open()) else {

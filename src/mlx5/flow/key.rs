@@ -91,7 +91,7 @@ impl Key {
     }
 
     /// `frame` is the packet looked into, unless that is RoCE. A run's packets all have one key.
-    #[inline]
+    #[inline(always)]
     pub fn of(packet: &Packet, frame: Option<&Frame>, origin: &Origin) -> Self {
         let mut key = Self::default();
         key.misc.set(M::SOURCE_PORT, origin.vport);
@@ -144,7 +144,7 @@ impl Key {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_frame(&mut self, frame: &Frame) {
         let mut ether_type = frame.ether_type;
         if [C_TAG, S_TAG].contains(&ether_type) {
@@ -166,7 +166,7 @@ impl Key {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_ip(&mut self, ip: &Ip) {
         let (header, addresses, ports) = (ip.header(), ip.addresses(), ip.ports());
         if ip.is_v4 {
@@ -192,7 +192,7 @@ impl Key {
         self.outer.set(destination, be16(&ports, 2));
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_ip_fields(&mut self, version: u8, class: u8, hop_limit: u8, protocol: u8) {
         self.outer.set(O::IP_VERSION, version);
         self.outer.set(O::IP_DSCP, class >> 2);

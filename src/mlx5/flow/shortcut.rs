@@ -24,7 +24,7 @@ struct Way {
 
 impl Shortcut {
     /// As [`Flows::walk`], but a frame that takes the shortcut looks into no table.
-    #[inline]
+    #[inline(always)]
     pub fn walk(
         &self,
         flows: &Flows,

@@ -68,7 +68,7 @@ impl Tir {
         is_allowed || domain != self.context.get(Tirc::TRANSPORT_DOMAIN)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pick(&self, rqts: &Pool<Rqt>, frame: &Frame) -> Option<(Qpn, Marks)> {
         let Some(rqtn) = self.rqt() else {
             return Some((self.direct_rq()?, Marks::default()));
@@ -80,7 +80,7 @@ impl Tir {
     }
 
     /// Only the fields that the frame has count. `None` if it has none of them.
-    #[inline]
+    #[inline(always)]
     fn hash(&self, ip: &Ip, frame: &Frame) -> Option<Marks> {
         use hash_field::{DST_IP, IPSEC_SPI, L4_DPORT, L4_SPORT, SRC_IP};
         let selector: HashFields = self.context.part(Tirc::RX_HASH_FIELD_SELECTOR_OUTER);
@@ -96,7 +96,11 @@ impl Tir {
         let (mut input, is_symmetric) =
             (Input::default(), self.context.get(Tirc::RX_HASH_SYMMETRIC));
         let has = |fields: [u32; 2]| fields.map(|field| chosen & field != 0);
-        input.push_pair(ip.addresses(), has([SRC_IP, DST_IP]), is_symmetric);
+        // With a length that the compiler knows, IPv4's take no loop.
+        match <&[u8; 8]>::try_from(ip.addresses()) {
+            Ok(pair) => input.push_pair(pair, has([SRC_IP, DST_IP]), is_symmetric),
+            Err(_) => input.push_pair(ip.addresses(), has([SRC_IP, DST_IP]), is_symmetric),
+        }
         let l3_type = u8::from(input.len > 0) << u8::from(!ip.is_v4);
         let l4_type = if ip.protocol == Some(protocol) && chosen & (L4_SPORT | L4_DPORT) != 0 {
             input.push_pair(&ip.ports(), has([L4_SPORT, L4_DPORT]), is_symmetric);
@@ -138,6 +142,7 @@ impl Default for Input {
 }
 
 impl Input {
+    #[inline(always)]
     fn extend(&mut self, len: usize) -> &mut [u8] {
         self.len += len;
         &mut self.bytes[self.len - len..self.len]
@@ -145,7 +150,7 @@ impl Input {
 
     /// `pair` is a source and a destination. For a symmetric hash they become their OR and their XOR,
     /// so that both directions of a flow meet in one queue.
-    #[inline]
+    #[inline(always)]
     fn push_pair(&mut self, pair: &[u8], chosen: [bool; 2], is_symmetric: bool) {
         let (source, destination) = pair.split_at(pair.len() / 2);
         if is_symmetric && chosen == [true; 2] {

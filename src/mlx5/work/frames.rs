@@ -71,7 +71,7 @@ pub fn build(
     packet: &mut Packet,
 ) -> Result<Loopback, Syndrome> {
     let (payload, (_, header)) = (&mut packet.payload, take_segment(&mut { wqe.segments })?);
-    if work.op.offloads().lso.is_none() {
+    if !header.is_empty() && work.op.offloads().lso.is_none() {
         payload.append(header);
     }
     let edits = work.gather_packet(core, &qp.accessor(), number, LONGEST_FRAME.into(), payload)?;
