@@ -81,11 +81,10 @@ fn profiles_are_found_by_name_and_from_their_scenario() {
         ("profile show connectx5", 0, "profile = \"connectx5\"\n"),
         ("run --profile node2=connectx5", 2, "the last node is node1"),
         (
-            "run --profile node1=connectx5 --link eth",
+            "run --profile node1=connectx5 --link ib,eth",
             2,
-            "always InfiniBand",
+            "of which it has 1",
         ),
-        ("run --profile connectx5 --vfs 1", 2, "has no VFs"),
         (
             "run --profile node1=vfs.toml",
             2,
