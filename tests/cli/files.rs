@@ -63,7 +63,7 @@ fn profiles_are_found_by_name_and_from_their_scenario() {
         ),
         ("lab/case.toml", "profile = 'card.toml'\ncaps.xrc = true"),
         ("vfs.toml", "pci.vfs = 2"),
-        ("cx3.toml", "caps.roce = false"),
+        ("cx3.toml", "caps.memory_windows = false"),
         (
             "far.toml",
             "[[rule]]\nnode = 5\nwhen.mad = 'any'\nthen.drop = true",
