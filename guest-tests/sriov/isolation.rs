@@ -66,9 +66,9 @@ pub fn trespass(cluster: &Cluster, intruder: Place, victim: u8) {
         let vf = intruder.serve(cluster, &command, TCP_LISTENER);
         let output =
             vf.succeed_with(cluster.spawn(1, &format!("{command} {}", intruder.address())));
-        assert_has(
-            &output.concat(),
-            &format!("own: success\ntheirs: {refusal} error\n"),
+        assert_eq!(
+            output.concat(),
+            format!("the server listens\nown: success\ntheirs: {refusal} error\n")
         );
     }
 }

@@ -19,9 +19,14 @@ fn every_cited_test_exists() {
                     paths.iter().any(|end| path.ends_with(end)) && source.contains(&text)
                 })
             };
+            // A guest topic may have more files in a directory of its name.
             let in_guest = format!("\"{file}::{name}");
+            let is_below = |(path, source): &(PathBuf, String)| {
+                path.parent().is_some_and(|dir| dir.ends_with(file)) && source.contains(&in_guest)
+            };
             let exists = has(&plain, format!("fn {name}()"))
-                || guest.iter().any(|(_, source)| source.contains(&in_guest));
+                || guest.iter().any(is_below)
+                || has(&guest, in_guest);
             assert!(exists, "{page} cites {file}::{name}");
         }
     }
