@@ -8,6 +8,9 @@ use crate::verbs::{all_sizes, both_ways, ping_pong, rdma_data};
 /// Node 0 has the ConnectX-5.
 const MIXED: &[&str] = &["--profile", "connectx5", "--profile", "node1=connectx3"];
 
+pub const RELOAD_DRIVER: &str =
+    "rmmod mlx5_ib mlx5_core; modprobe --all mlx5_core mlx5_ib; hcasim-wait-port";
+
 type Body = fn(&Cluster);
 
 pub fn tests() -> Vec<Test> {

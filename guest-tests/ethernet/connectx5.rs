@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::{ETHERNET, PING, assert_rises, carry, fast_paths, selftests};
 use crate::card::CONNECTX5;
+use crate::connectx5::{RELOAD_DRIVER, assert_no_complaint};
 use crate::harness::{Cluster, assert_has};
 use crate::suite::Test;
 
@@ -57,12 +58,9 @@ s.setsockopt(socket.SOL_UDP, 103, 1000); s.sendto(bytes(30000), ('node0-ib', 9))
 
 /// The run is strict, so a table or a queue that is left behind fails it.
 fn reload(cluster: &Cluster) {
-    cluster.run(
-        0,
-        "rmmod mlx5_ib mlx5_core; modprobe --all mlx5_core mlx5_ib; hcasim-wait-port",
-    );
+    cluster.run(0, RELOAD_DRIVER);
     cluster.run(1, &format!("{PING} node0-ib"));
-    crate::connectx5::assert_no_complaint(cluster);
+    assert_no_complaint(cluster);
 }
 
 fn failed_queue(cluster: &Cluster) {

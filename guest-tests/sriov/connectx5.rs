@@ -8,6 +8,7 @@ use super::{
 };
 use crate::card::{CONNECTX5, Card};
 use crate::checked;
+use crate::connectx5::RELOAD_DRIVER;
 use crate::ethernet::ETHERNET;
 use crate::harness::{Cluster, assert_has};
 use crate::suite::Test;
@@ -61,10 +62,9 @@ fn functions(cluster: &Cluster) {
 
 fn resets(cluster: &Cluster) {
     cluster.reboot(FIRST_LENT.node, 1);
-    let reload = "rmmod mlx5_ib mlx5_core; modprobe --all mlx5_core mlx5_ib; hcasim-wait-port";
-    cluster.run(SECOND_LENT.node, reload);
+    cluster.run(SECOND_LENT.node, RELOAD_DRIVER);
     // This one switches SR-IOV off and on.
-    cluster.run(1, reload);
+    cluster.run(1, RELOAD_DRIVER);
     // An FLR, which the driver is warned of.
     cluster.run(
         1,

@@ -150,18 +150,16 @@ impl Ip {
     #[inline]
     pub fn sums(&self, payload: &Payload) -> Sums {
         let sum_of = |range: Range<usize>| {
+            if let Some(bytes) = self.head.get(range.clone()) {
+                return add_words(bytes);
+            }
             let mut sum = Checksum::new();
             payload.visit(offset(range.start)..offset(range.end), |bytes| {
                 sum.add_bytes(bytes)
             });
             u64::from(!u16::from_be_bytes(sum.checksum()))
         };
-        let header = self.head.get(self.start..self.l4);
-        let header = header.map_or_else(|| sum_of(self.start..self.l4), add_words);
-        let body = match self.head.get(self.l4..self.end) {
-            Some(bytes) => add_words(bytes),
-            None => sum_of(self.l4..self.end),
-        };
+        let (header, body) = (sum_of(self.start..self.l4), sum_of(self.l4..self.end));
         let pseudo_header =
             add_words(self.addresses()) + u64::from(self.next_header) + (self.end - self.l4) as u64;
         Sums {

@@ -212,9 +212,8 @@ fn answer(card: &mut Card, mut command: Command, input: &Input, failure: Option<
     output.0.resize(output.0.len().max(CommandEntry::INLINE), 0);
     let mut verdict = Verdict::Pass;
     if core.board.hooks.wants(Kind::Reply) {
-        if matches!(role(input.opcode()), Some((Role::Makes, _))) {
-            let made = QpNumber(*output.0.first_chunk().unwrap_or(&[0; _]));
-            head.set(CommandHead::NUMBER, made.get(QpNumber::QPN));
+        if let Some((Role::Makes, kind)) = role(input.opcode()) {
+            head.set(CommandHead::NUMBER, role::number_in(&output.0, kind));
         }
         let subject = core.subject(Kind::Reply, &head);
         let mut subject = vocabulary::with_body(subject, input.opcode(), input.op_mod(), &output.0);

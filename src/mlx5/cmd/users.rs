@@ -6,8 +6,7 @@ use std::sync::Arc;
 
 use super::checker::require_unused;
 use super::mailbox::Output;
-use super::role::{Role, role};
-use super::role::{number_in, number_named};
+use super::role::{Role, number_in, number_named, role};
 use super::{DONE, Input, Outcome};
 use crate::layout::Layout;
 use crate::mlx5::ifc::{

@@ -249,21 +249,22 @@ impl Table {
         self.groups.shrink_to(2 * self.groups.len());
     }
 
+    #[inline(always)]
+    fn groups_in_use(&self) -> impl Iterator<Item = &Group> {
+        (self.groups.iter()).filter(|group| !group.by_value.is_empty())
+    }
+
     /// The matching entry with the lowest index.
     #[inline]
     pub fn look_up(&self, key: &Key) -> Option<&Entry> {
-        let mut in_use = self
-            .groups
-            .iter()
-            .filter(|group| !group.by_value.is_empty());
-        in_use.find_map(|group| group.twins(key)?.first())
+        self.groups_in_use()
+            .find_map(|group| group.twins(key)?.first())
     }
 
     /// Sets each bit of `mask` that a look into the table may depend on.
     #[inline]
     pub fn add_masks(&self, mask: &mut Key) {
-        let in_use = (self.groups.iter()).filter(|group| !group.by_value.is_empty());
-        for &(index, bits) in in_use.flat_map(|group| &group.words.bits) {
+        for &(index, bits) in self.groups_in_use().flat_map(|group| &group.words.bits) {
             mask.add_bits(index, bits);
         }
     }

@@ -20,6 +20,16 @@ fn three() -> (Raw, Host, [Raw; 3]) {
     (Raw::new(&left), right, raws)
 }
 
+/// Packets, and their bytes.
+fn counted(host: &Host, counter: u32) -> [u64; 2] {
+    let query = QueryFlowCounterIn::default().with(QueryFlowCounterIn::FLOW_COUNTER_ID, counter);
+    let amount = host.query::<[[u8; 8]; 2]>(
+        Input::of(Opcode::QueryFlowCounter, &query),
+        QueryFlowCounterOut::FLOW_STATISTICS,
+    );
+    amount.unwrap().map(u64::from_be_bytes)
+}
+
 #[test]
 fn the_matching_entry_with_the_lowest_index_takes_a_frame() {
     let mut rng = fastrand::Rng::with_seed(1);
@@ -79,12 +89,7 @@ fn a_run_of_like_frames_is_counted_whole_and_heeds_each_change_of_the_tables() {
     assert_eq!(packets(), json!([4, 5, 0]));
 
     send(&[Mac::BROADCAST; 2]);
-    let query = QueryFlowCounterIn::default().with(QueryFlowCounterIn::FLOW_COUNTER_ID, counter);
-    let amount = host.query::<[[u8; 8]; 2]>(
-        Input::of(Opcode::QueryFlowCounter, &query),
-        QueryFlowCounterOut::FLOW_STATISTICS,
-    );
-    assert_eq!(amount.unwrap().map(u64::from_be_bytes), [7, 7 * 64]);
+    assert_eq!(counted(&host, counter), [7, 7 * 64]);
 }
 
 #[test]
@@ -204,12 +209,7 @@ fn tables_chain_by_entries_and_by_misses_and_the_dump_and_the_trace_show_it() {
         Vec::from_iter(looks),
         want.map(|(table, matched, index)| json!([table.id, matched, index]))
     );
-    let query = QueryFlowCounterIn::default().with(QueryFlowCounterIn::FLOW_COUNTER_ID, counter);
-    let amount = host.query::<[[u8; 8]; 2]>(
-        Input::of(Opcode::QueryFlowCounter, &query),
-        QueryFlowCounterOut::FLOW_STATISTICS,
-    );
-    assert_eq!(amount.unwrap().map(u64::from_be_bytes), [1, 64]);
+    assert_eq!(counted(&host, counter), [1, 64]);
     let rows = host.card(|card| card.dump(Dump::Flows));
     let then = format!(
         "tir:{},table:{},counter:{counter},tag:0x77",
